@@ -1,14 +1,15 @@
 """The commands. They read arguments, forward to eofx's functions and write the results."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
 import eofx
 from eofx.cli import arguments as arg
 from eofx.cli import figures, inputs, maps, outputs, parsing, tables
-from eofx.errors import InputError
+from eofx.cli.fitting import FitFlags
+from eofx.cli.groups import with_groups
 
 app = Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 
@@ -38,98 +39,20 @@ def demo(
 
 
 @app.command()
+@with_groups
 def fit(
     files: arg.FilesOrTable,
-    var: arg.Var = None,
-    sel: arg.Sel = None,
-    years: arg.Years = None,
-    means_of: arg.MeansOf = None,
-    fill_value: arg.FillValue = None,
-    max_memory: arg.MaxMemory = None,
-    sites: arg.Sites = None,
-    site: arg.Site = None,
-    site_column: arg.SiteColumn = None,
-    months: arg.Months = None,
-    season: arg.Season = None,
-    dim: arg.Dim = None,
+    flags: FitFlags,
     by: arg.By = None,
-    ensemble: arg.Ensemble = "auto",
-    lat: arg.Lat = None,
-    lon: arg.Lon = None,
-    mask: arg.Mask = None,
-    weights: arg.Weights = "area",
-    gaps: arg.Gaps = "fill",
-    min_coverage: arg.MinCoverage = None,
-    climatology: arg.Climatology = "auto",
-    base_period: arg.BasePeriod = None,
-    center: arg.Center = True,
-    detrend: arg.Detrend = False,
-    detrend_degree: arg.DetrendDegree = None,
-    detrend_series: arg.DetrendSeries = None,
-    column: arg.Column = None,
-    index_season: arg.IndexSeason = None,
-    missing: arg.Missing = None,
-    dayfirst: arg.Dayfirst = None,
-    decimal: arg.Decimal = None,
-    calendar: arg.Calendar = None,
-    encoding: arg.Encoding = None,
-    lowpass: arg.Lowpass = None,
-    highpass: arg.Highpass = None,
-    standardize: arg.Standardize = False,
-    standardize_monthly: arg.StandardizeMonthly = False,
     n_modes: arg.NModes = None,
-    positive_at: arg.PositiveAt = None,
-    negative_at: arg.NegativeAt = None,
     output: arg.Output = None,
     pcs: arg.Pcs = None,
     plot: arg.Figure = None,
     force: arg.Force = False,
 ) -> None:
     """Find the leading area-weighted EOFs of a field's anomalies."""
-    outputs.check(
-        [output, pcs], inputs.paths(*files, sites, mask, weights, detrend_series), force, plot
-    )
-    if detrend_series and (detrend or detrend_degree):
-        raise InputError("Give either --detrend-series or a polynomial trend, not both.")
-    positive = parsing.points(positive_at)
-    negative = parsing.points(negative_at)
-    count = parsing.count_or_fraction(n_modes)
-    options: dict[str, Any] = {
-        "by": by,
-        "dim": dim or None,
-        "lat": lat,
-        "lon": lon,
-        "mask": inputs.static_field(mask) if mask else None,
-        "missing": parsing.codes(fill_value, "--fill-value"),
-        "years": years,
-        "months": parsing.months(months),
-        "season": parsing.months(season),
-        "climatology": parsing.or_none(climatology),
-        "base_period": base_period,
-        "ensemble": ensemble,
-        "center": center,
-        "detrend": detrend_degree or detrend,
-        "lowpass": lowpass and parsing.or_none(lowpass),
-        "highpass": highpass and parsing.or_none(highpass),
-        "standardize": "monthly" if standardize_monthly else standardize,
-        "weights": inputs.weights(weights),
-        "gaps": gaps,
-        "min_coverage": min_coverage,
-        "max_memory": max_memory,
-    }
-    reading = inputs.index_options(
-        column, index_season, missing, dayfirst, decimal, calendar, encoding
-    )
-    if detrend_series:
-        options["detrend"] = eofx.read_index(detrend_series, **reading)
-    else:
-        inputs.check_unused(reading, files)
-
-    table = tables.Options(sites, site, site_column, reading)
-    field = inputs.field(files, var, sel, None, means_of, table)
-    modes = eofx.fit(field, count, **options)
-    if positive or negative:
-        modes = modes.orient(positive_at=positive, negative_at=negative)
+    outputs.check([output, pcs], inputs.paths(*files) + flags.paths(), force, plot)
+    modes = flags.fit(files, n_modes, by)
     print(modes)
     if output:
         modes.save(output)
