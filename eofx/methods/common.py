@@ -31,14 +31,6 @@ def check_real(field: Field, method: str) -> None:
         )
 
 
-def symmetric_entries(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows and columns of a symmetric matrix's distinct entries, and the index to unpack."""
-    i, j = np.triu_indices(size)
-    square = np.empty((size, size), dtype=int)
-    square[i, j] = square[j, i] = np.arange(len(i))
-    return i, j, square
-
-
 def square_root(gram: np.ndarray) -> np.ndarray:
     """A matrix R of as few columns as will do, with `R @ R^H = gram`: pivoted Cholesky."""
     from scipy.linalg import get_lapack_funcs

@@ -9,7 +9,8 @@ import numpy as np
 import xarray as xr
 
 from eofx import validation
-from eofx.methods.rotation import cell_shares, nearest_orthogonal, rotated, simple_structure
+from eofx.linalg.rotation import nearest_orthogonal, simple_structure
+from eofx.methods.rotation import cell_shares, rotated
 from eofx.results.coupled import Coupled, Side, with_signs
 from eofx.results.decomposition import Decomposition
 from eofx.results.modes import Modes

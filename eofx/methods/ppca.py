@@ -19,8 +19,9 @@ from eofx.blocks.workspace import workspace
 from eofx.coords.decode import Field
 from eofx.errors import InputError
 from eofx.linalg.fixed_point import fixed_point
+from eofx.linalg.symmetric import symmetric_entries
 from eofx.methods import rotation
-from eofx.methods.common import check_real, mode_count, symmetric_entries
+from eofx.methods.common import check_real, mode_count
 from eofx.methods.eof import run
 from eofx.preprocess import gaps
 from eofx.preprocess.data_matrix import DataMatrix

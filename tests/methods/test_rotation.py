@@ -5,7 +5,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import eofx
-from eofx.methods import rotation
+from eofx.linalg import rotation
 from eofx.results.modes import decomposition_of
 
 METHODS = ["varimax", "promax"]
