@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from eofx import validation
 from eofx.coords import calendars
-from eofx.coords.calendars import DAY, MONTH
+from eofx.coords.calendars import DAY, HOUR, MINUTE, MONTH
 from eofx.coords.labels import Samples, concatenated_ranges, months_apart
 from eofx.coords.timeline import Timeline
 from eofx.errors import InputError, argument
@@ -75,6 +76,38 @@ def in_steps(span: str, samples: Samples) -> float:
     seconds = _SECONDS.get(unit) or _MONTHS[unit] * month
     step = spacing.stride if spacing.in_seconds else spacing.stride * month
     return round(number * seconds / step, 9)
+
+
+def step_of(samples: Samples) -> tuple[int, str]:
+    """The record's step, as a number of the largest unit that divides it."""
+    spacing = Spacing.of(samples)
+    if samples.timeline is None:
+        return 1, "step"
+    sizes = {"year": 12, "month": 1}
+    if spacing.in_seconds:
+        sizes = {"day": DAY, "hour": HOUR, "minute": MINUTE, "second": 1}
+    unit = next(unit for unit, size in sizes.items() if spacing.stride % size == 0)
+    return spacing.stride // sizes[unit], unit
+
+
+def step_units(samples: Samples) -> str:
+    """The units of a number of the record's steps, as "months" or "5 days"."""
+    count, unit = step_of(samples)
+    return f"{unit}s" if count == 1 else f"{count} {unit}s"
+
+
+def whole_steps(name: str, value: Any, samples: Samples, least: int = 1) -> int:
+    """The argument `name`, a number of the record's steps or a span of time, as the former."""
+    if not isinstance(value, str):
+        why = "It counts the record's steps, and may also be a span such as '6 months'."
+        return validation.count(name, value, least, why=why)
+    n_steps = in_steps(parse_span(name, value), samples)
+    if n_steps % 1 or n_steps < least:
+        raise InputError(
+            f"{name}={value!r} is {n_steps:.4g} of the record's steps ({step_units(samples)}). "
+            f"Give a whole number of those, from {least}."
+        )
+    return int(n_steps)
 
 
 def elapsed(samples: Samples, span: str) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Unpack
 
@@ -19,7 +19,7 @@ from eofx.coords.labels import Samples
 from eofx.errors import InputError, argument
 from eofx.linalg.hilbert import HilbertTransform, Runs, fit_autoregression
 from eofx.linalg.svd import GRAM_BYTES
-from eofx.methods.common import check_real, square_root
+from eofx.methods.common import check_real, real_span, square_root
 from eofx.methods.eof import run
 from eofx.preprocess.data_matrix import DataMatrix, data_matrix, leading_svd
 from eofx.preprocess.options import Options, Preprocessing, takes_preprocessing
@@ -58,10 +58,7 @@ class HilbertModes(Modes):
         They are those of real patterns that span the complex ones, which also bridges any gaps.
         """
         fit = self._fit
-        parts = np.nan_to_num(np.vstack([fit.loadings.real, fit.loadings.imag])).astype(float)
-        variances, axes = np.linalg.eigh(parts * fit.weights.values @ parts.T)
-        kept = variances > 1e-14 * variances[-1]
-        real = replace(fit, loadings=axes[:, kept].T @ parts, variances=variances[kept])
+        real = real_span(fit)
         series = projection.least_squares(real, data)
 
         shortest = max(_SHORTEST_RUN, len(self._autoregression))

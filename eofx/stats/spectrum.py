@@ -13,10 +13,9 @@ from eofx import validation
 from eofx.blocks.matrix import PanelResult, sweep
 from eofx.blocks.workspace import workspace
 from eofx.coords import roles
-from eofx.coords.calendars import DAY, HOUR, MINUTE
 from eofx.coords.labels import Samples, only
 from eofx.coords.seasons import Months, months_name
-from eofx.coords.spans import Spacing, in_steps, parse_span
+from eofx.coords.spans import in_steps, parse_span, step_of, step_units
 from eofx.errors import InputError, argument, concerning
 from eofx.preprocess.filters import resolves
 from eofx.preprocess.options import Climatology, Ensemble, Missing, Options, parse_options
@@ -245,9 +244,9 @@ def _why_no_test(attrs: Mapping, samples: Samples) -> str:
 def _labelled(
     estimates: list[dict[str, Any]], grid: xr.DataArray, samples: Samples, length: int
 ) -> xr.Dataset:
-    count, unit = _step(samples)
+    count, unit = step_of(samples)
     step = unit if count == 1 else f"({count} {unit}s)"
-    steps = f"{unit}s" if count == 1 else f"{count} {unit}s"
+    steps = step_units(samples)
     frequency = welch.frequencies(length)
     period = np.r_[np.inf, 1 / frequency[1:]]
     result = grid.coords.to_dataset().assign_coords(
@@ -270,18 +269,6 @@ def _labelled(
         step=f"{count} {unit}",
         segment=f"{length * count} {unit}s",
     )
-
-
-def _step(samples: Samples) -> tuple[int, str]:
-    """The record's step, as a number of the largest unit that divides it."""
-    spacing = Spacing.of(samples)
-    if samples.timeline is None:
-        return 1, "step"
-    sizes = {"year": 12, "month": 1}
-    if spacing.in_seconds:
-        sizes = {"day": DAY, "hour": HOUR, "minute": MINUTE, "second": 1}
-    unit = next(unit for unit, size in sizes.items() if spacing.stride % size == 0)
-    return spacing.stride // sizes[unit], unit
 
 
 def _density_units(units: str, step: str) -> str:
