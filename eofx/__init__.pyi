@@ -26,6 +26,7 @@ from .preprocess.area_means import area_mean as area_mean
 from .preprocess.fields import anomalies as anomalies
 from .preprocess.fields import fill_gaps as fill_gaps
 from .preprocess.fields import matrix as matrix
+from .preprocess.regridding import regrid as regrid
 from .results.by_label import ModesByLabel as ModesByLabel
 from .results.calibration import Calibration as Calibration
 from .results.coupled import Coupled as Coupled

@@ -13,6 +13,7 @@ FUNCTIONS = (
     "matrix",
     "fill_gaps",
     "area_mean",
+    "regrid",
     "regression_map",
     "correlation_map",
     "composite",

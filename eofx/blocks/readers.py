@@ -70,6 +70,38 @@ def narrowed(array: Any, picks: list[np.ndarray]) -> tuple[Any, list[np.ndarray]
     return reader.select(picks), [np.arange(len(index)) for index in picks]
 
 
+def split_key(key: Any, axes: Sequence[range]) -> tuple[tuple[range, ...], tuple]:
+    """A NumPy index as a box to read, forwards and with every axis kept, and an index into that."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    n_indexed = sum(1 for item in items if item is not None)
+    items += [slice(None)] * (len(axes) - n_indexed)
+    box: list[range] = []
+    within_box: list[Any] = []
+    for item in items:
+        if item is None:  # a new axis
+            within_box.append(None)
+        else:
+            span, within_span = _split_item(item, axes[len(box)])
+            box.append(span)
+            within_box.append(within_span)
+    return tuple(box), tuple(within_box)
+
+
+def _split_item(item: Any, axis: range) -> tuple[range, Any]:
+    """As `split_key`, for a slice, an integer or an array of integers along one axis."""
+    if isinstance(item, slice):
+        span = axis[item]
+        if span.step < 0:
+            return span[::-1], slice(None, None, -1)
+        return span, slice(None)
+    if not np.ndim(item):
+        return range(axis[item], axis[item] + 1), 0
+    index = np.array(axis)[item]
+    if not index.size:
+        return range(0), index
+    return range(index.min(), index.max() + 1), index - index.min()
+
+
 def chunked(variable: xr.Variable, chunk_bytes: int) -> xr.Variable:
     """A variable that xarray has not read, backed by dask in multiples of its stored chunks."""
     from dask.array.core import normalize_chunks

@@ -104,7 +104,7 @@ def counted_once(grid: xr.DataArray) -> xr.Variable:
     if roles.is_rectilinear(lat, lon):
         if are_named(grid, lon.dims[0]) or np.ptp(lon.values) > 2 * 360:
             return everywhere
-        _, firsts = np.unique(_wrapped(lon.values), return_index=True)
+        _, firsts = np.unique(wrapped(lon.values), return_index=True)
         once = np.zeros(lon.size, dtype=bool)
         once[firsts] = True
         return xr.Variable(lon.dims, once)
@@ -115,7 +115,7 @@ def counted_once(grid: xr.DataArray) -> xr.Variable:
 
 def longitude_widths(lon: np.ndarray) -> np.ndarray:
     """The widths of the columns, up to a factor."""
-    values, inverse = np.unique(_wrapped(lon), return_inverse=True)
+    values, inverse = np.unique(wrapped(lon), return_inverse=True)
     spacing = np.diff(np.r_[values, values[0] + 360])
     typical = np.median(spacing)
     odd = np.abs(spacing - typical) > _SAME_SPACING * max(typical, 1)
@@ -133,6 +133,15 @@ def axis_widths(centres: np.ndarray) -> np.ndarray:
         return np.ones(centres.shape)
     spacing = np.diff(values)
     return _widths(np.r_[spacing[0], spacing, spacing[-1]])[inverse]
+
+
+def axis_edges(centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The lower and upper edges of the cells around rising centres. A lone cell has no width."""
+    if centres.size < 2:
+        return centres.copy(), centres.copy()
+    spacing = np.diff(centres)
+    before, after = _steps_beside(np.r_[spacing[0], spacing, spacing[-1]])
+    return centres - before / 2, centres + after / 2
 
 
 def _equal() -> xr.Variable:
@@ -172,7 +181,7 @@ def _outside_halo(lat: xr.Variable, lon: xr.Variable) -> xr.Variable:
     return counted
 
 
-def _wrapped(lon: np.ndarray) -> np.ndarray:
+def wrapped(lon: np.ndarray) -> np.ndarray:
     """From 0 up to 360, rounded so that float32 and float64 agree."""
     return np.round(np.asarray(lon, dtype=float) % 360, 4) % 360
 
@@ -196,13 +205,13 @@ def _band_areas(lat: np.ndarray) -> np.ndarray:
     spacing = np.diff(values)
     if values.size < 3 or np.ptp(spacing) < _SAME_SPACING * spacing.mean():
         return cosine[inverse]
-    gaussian = _gaussian_weights(values)
+    gaussian = gaussian_weights(values)
     if gaussian is not None:
         return gaussian[inverse]
     return (cosine * axis_widths(values))[inverse]
 
 
-def _gaussian_weights(lat: np.ndarray) -> np.ndarray | None:
+def gaussian_weights(lat: np.ndarray) -> np.ndarray | None:
     """The Gauss-Legendre weights, if the sorted latitudes are a full Gaussian grid."""
     if not abs(lat[0] + lat[-1]) < _GAUSSIAN_SLACK or lat.size > _MOST_GAUSSIAN_ROWS:
         return None
@@ -217,12 +226,18 @@ def _gaussian_weights(lat: np.ndarray) -> np.ndarray | None:
 
 def _widths(spacing: np.ndarray) -> np.ndarray:
     """Half the spacing on either side of each point, but not into a hole in the grid."""
+    before, after = _steps_beside(spacing)
+    return (before + after) / 2
+
+
+def _steps_beside(spacing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The spacing before and after each point; beside a hole, that of its other side."""
     padded = np.pad(spacing, 2)
     neighbours = np.max([padded[:-4], padded[1:-3], padded[3:-1], padded[4:]], axis=0)
     hole = spacing > _HOLE * neighbours
     before = spacing[:-1]
     after = spacing[1:]
-    return np.select([hole[:-1], hole[1:]], [after, before], (before + after) / 2)
+    return np.where(hole[:-1], after, before), np.where(hole[1:] & ~hole[:-1], before, after)
 
 
 def _irregular(grid: xr.DataArray, lat: xr.Variable, lon: xr.Variable) -> tuple[xr.Variable, str]:
@@ -241,7 +256,7 @@ def _irregular(grid: xr.DataArray, lat: xr.Variable, lon: xr.Variable) -> tuple[
 
 def _areas_from_centres(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
     if lat.ndim == 2:
-        lat = np.where(_are_placeholders(lat, lon), np.nan, lat)
+        lat = np.where(are_placeholders(lat, lon), np.nan, lat)
         smooth = sphere.curvilinear_areas(lat, lon)
         if smooth is not None:
             return smooth
@@ -251,7 +266,7 @@ def _areas_from_centres(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
     return areas
 
 
-def _are_placeholders(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+def are_placeholders(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
     """NEMO gives all the land that it did not compute one position."""
     _, inverse, copies = np.unique(lat + 1j * lon, return_inverse=True, return_counts=True)
     shared = copies[inverse].reshape(lat.shape) > _MOST_SHARED_POSITIONS

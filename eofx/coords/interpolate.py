@@ -57,11 +57,19 @@ class Bilinear:
         self._row_length = lon.size
 
     def locate(self, lat: np.ndarray, lon: np.ndarray) -> Stencil:
-        row = _linear(self._lats, self._rows, lat)
-        column = _linear(self._lons, self._columns, lon % 360)
+        row = self.rows(lat)
+        column = self.columns(lon)
         cells = row.cells[:, None] * self._row_length + column.cells
         weights = row.weights[:, None] * column.weights
         return Stencil(cells.reshape(4, -1), weights.reshape(4, -1))
+
+    def rows(self, lat: np.ndarray) -> Stencil:
+        """The rows on either side of each latitude."""
+        return _linear(self._lats, self._rows, lat)
+
+    def columns(self, lon: np.ndarray) -> Stencil:
+        """The columns on either side of each longitude."""
+        return _linear(self._lons, self._columns, lon % 360)
 
 
 def _up_to_the_poles(lats: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -20,6 +20,12 @@ def unit_vectors(lat: np.ndarray | float, lon: np.ndarray | float) -> np.ndarray
     return np.stack([np.cos(phi) * np.cos(lam), np.cos(phi) * np.sin(lam), np.sin(phi)], axis=-1)
 
 
+def degrees(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The latitudes and longitudes that vectors of any length point to."""
+    x, y, z = np.moveaxis(vectors, -1, 0)
+    return np.rad2deg(np.arctan2(z, np.hypot(x, y))), np.rad2deg(np.arctan2(y, x))
+
+
 def polygon_areas(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
     """Areas of polygons whose corners, in order, lie along the last axis."""
     corners = unit_vectors(lat, lon)
@@ -37,8 +43,8 @@ def curvilinear_areas(lat: np.ndarray, lon: np.ndarray) -> np.ndarray | None:
     if min(lat.shape) < 2:
         return None
     points = unit_vectors(lat, lon)
-    along_rows = _tangents(points, axis=0)
-    along_columns = _tangents(points, axis=1)
+    along_rows = tangents(points, axis=0)
+    along_columns = tangents(points, axis=1)
     if along_rows is None or along_columns is None:
         return None
     areas = np.linalg.norm(np.cross(along_rows, along_columns), axis=-1)
@@ -46,7 +52,7 @@ def curvilinear_areas(lat: np.ndarray, lon: np.ndarray) -> np.ndarray | None:
     return np.where(isolated, np.nanmedian(areas), areas)
 
 
-def _tangents(points: np.ndarray, axis: int) -> np.ndarray | None:
+def tangents(points: np.ndarray, axis: int) -> np.ndarray | None:
     """The mean step from each point to its two neighbours; None if the steps often turn back."""
     steps = np.diff(points, axis=axis, prepend=np.nan, append=np.nan)
     steps = np.moveaxis(steps, axis, 0)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eofx.blocks.readers import SelectiveReader
+from eofx.blocks.readers import SelectiveReader, split_key
 from eofx.blocks.sources import take
 from eofx.coords.packing import Packing, packing_of, unpack
 from eofx.coords.units import Conversion
@@ -155,7 +155,7 @@ class Joined(SelectiveReader):
     def __getitem__(self, key: Any) -> np.ndarray:
         axes = list(self.window)
         axes[self.axis] = range(len(self.file_of_step))
-        box, within_box = _split_key(key, axes)
+        box, within_box = split_key(key, axes)
         if not all(box):
             return np.empty([len(span) for span in box], self.dtype)[within_box]
         blocks = [self._read(file, places, box) for file, places in self._runs(box[self.axis])]
@@ -198,38 +198,6 @@ def _lengths_within(sizes: tuple[int, ...], index: np.ndarray) -> tuple[int, ...
     block = np.searchsorted(np.cumsum(sizes), index, side="right")
     edges = np.flatnonzero(np.diff(block, prepend=-1, append=-1))
     return tuple(np.diff(edges).tolist())
-
-
-def _split_key(key: Any, axes: Sequence[range]) -> tuple[Box, tuple]:
-    """A NumPy index as a box to read, forwards and with every axis kept, and an index into that."""
-    items = list(key) if isinstance(key, tuple) else [key]
-    n_indexed = sum(1 for item in items if item is not None)
-    items += [slice(None)] * (len(axes) - n_indexed)
-    box: list[range] = []
-    within_box: list[Any] = []
-    for item in items:
-        if item is None:  # a new axis
-            within_box.append(None)
-        else:
-            span, within_span = _split_item(item, axes[len(box)])
-            box.append(span)
-            within_box.append(within_span)
-    return tuple(box), tuple(within_box)
-
-
-def _split_item(item: Any, axis: range) -> tuple[range, Any]:
-    """As `_split_key`, for a slice, an integer or an array of integers along one axis."""
-    if isinstance(item, slice):
-        span = axis[item]
-        if span.step < 0:
-            return span[::-1], slice(None, None, -1)
-        return span, slice(None)
-    if not np.ndim(item):
-        return range(axis[item], axis[item] + 1), 0
-    index = np.array(axis)[item]
-    if not index.size:
-        return range(0), index
-    return range(index.min(), index.max() + 1), index - index.min()
 
 
 def _covering(places: np.ndarray) -> range:
