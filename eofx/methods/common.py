@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import xarray as xr
 
 from eofx import validation
 from eofx.coords.decode import Field
+from eofx.results.decomposition import Decomposition
 
 
 def mode_count(n_modes: Any) -> int | None:
@@ -29,6 +31,14 @@ def check_real(field: Field, method: str) -> None:
             f"`{method}` takes real values. Give the two parts as the variables of a Dataset, or "
             "use `fit`, which takes complex ones."
         )
+
+
+def real_span(fit: Decomposition) -> Decomposition:
+    """Real, orthogonal loadings that span both parts of complex ones, to project real data on."""
+    parts = np.nan_to_num(np.vstack([fit.loadings.real, fit.loadings.imag])).astype(float)
+    variances, axes = np.linalg.eigh(parts * fit.weights.values @ parts.T)
+    kept = variances > 1e-14 * variances[-1]
+    return replace(fit, loadings=axes[:, kept].T @ parts, variances=variances[kept], filters=None)
 
 
 def square_root(gram: np.ndarray) -> np.ndarray:
