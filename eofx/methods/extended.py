@@ -29,6 +29,7 @@ from eofx.results.decomposition import Decomposition, spectrum
 from eofx.results.modes import Modes
 from eofx.results.projection import Domain, NewData, Overlaps
 from eofx.results.protocol import Summary
+from eofx.results.reconstruction import Series
 
 _GRAM_ROWS_PER_LAG = 400  # up to so many samples, the Gram matrix is cheaper than passes
 
@@ -101,16 +102,18 @@ class ExtendedModes(Modes):
         pcs[rows] = projection.despite_gaps(Overlaps(np.asarray(seen), unseen), fit.variances)
         return pcs
 
-    def _factors(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _factors(self, series: Series) -> tuple[np.ndarray, np.ndarray]:
         """Each step is the mean over the windows that hold it."""
-        series, loadings = super()._factors(chosen)
-        series = np.hstack([series, np.ones((len(series), 1))])
+        given, loadings = super()._factors(series)
+        rows = _window_rows(series.placement.samples, None, self.lags)[0]
+        values = np.full((len(given), given.shape[1] + 1), np.nan, np.result_type(given, float))
+        values[rows] = np.hstack([given[rows], np.ones((len(rows), 1))])
         loadings = np.vstack([loadings, self._lag_means])
-        shifted = np.stack([np.roll(series, lag, axis=0) for lag in self.lags], axis=-1)
+        shifted = np.stack([np.roll(values, lag, axis=0) for lag in self.lags], axis=-1)
         held = ~np.isnan(shifted[:, :1])
         counts = held.sum(axis=-1, keepdims=True)
         shares = np.where(held, shifted, 0) / np.where(counts, counts, np.nan)
-        return shares.reshape(len(series), -1), np.concatenate(loadings[:, self._columns])
+        return shares.reshape(len(values), -1), np.concatenate(loadings[:, self._columns])
 
     def _own_variables(self) -> dict[str, xr.Variable]:
         meaning = "mean of the centred anomalies at each lag"
@@ -215,7 +218,7 @@ def _fit(n_modes: float | None, lags: tuple[int, ...], field: Field, options: Op
 
 
 def _window_rows(
-    samples: Samples, valid: np.ndarray, lags: Sequence[int]
+    samples: Samples, valid: np.ndarray | None, lags: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray]:
     first = min(0, *lags)
     last = max(0, *lags)

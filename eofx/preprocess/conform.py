@@ -34,7 +34,7 @@ def conform(preprocessor: Preprocessor, field: Field, used: np.ndarray) -> tuple
     variables = [_on_grid(grid, array) for grid, array in zip(space.grids, arrays, strict=True)]
 
     extras = _sample_dims(space, variables)
-    time = _time_dim(preprocessor.samples.dim, variables[0].field, extras)
+    time = time_dim(preprocessor.samples.dim, variables[0].field, extras)
     if time not in extras:
         variables = [one._replace(field=_with_step_axis(one.field, time)) for one in variables]
     dims = (*(dim for dim in extras if dim != time), time)
@@ -168,7 +168,7 @@ def _sample_dims(space: Space, variables: list[Variable]) -> list[Hashable]:
     return each[0]
 
 
-def _time_dim(fitted: Hashable, field: xr.DataArray, extras: list[Hashable]) -> Hashable:
+def time_dim(fitted: Hashable, field: xr.DataArray, extras: list[Hashable]) -> Hashable:
     """The field's time axis or, for a single step, the scalar that stamps it."""
     for dim in (fitted, *roles.time_dims(field)):
         if dim in extras:

@@ -12,11 +12,12 @@ import xarray as xr
 from eofx.blocks.blockwise import blockwise, blockwise_with_overlap
 from eofx.blocks.sources import working_dtype
 from eofx.blocks.workspace import workspace
-from eofx.coords.labels import Samples, average, only
+from eofx.coords.labels import average, only
 from eofx.errors import InputError
 from eofx.preprocess.data_matrix import DataMatrix
 from eofx.preprocess.filters import as_filtered, filter_attrs, known_filter
 from eofx.preprocess.options import Preprocessing, parse_options, takes_preprocessing
+from eofx.preprocess.placement import Placement
 from eofx.preprocess.preprocessor import Pipeline, Preprocessor
 from eofx.preprocess.select import Selection, select
 from eofx.preprocess.steps import Centre, Parameters
@@ -167,13 +168,13 @@ def _read(selection: Selection) -> DataMatrix:
 
 def from_factors(
     preprocessor: Preprocessor,
-    samples: Samples,
+    placement: Placement,
     series: np.ndarray,
     loadings: np.ndarray,
     anomalies: bool,
     lazy: bool,
 ) -> Any:
-    """The field at the samples whose scaled, centred anomalies are `series @ loadings`."""
+    """The field at these rows whose scaled, centred anomalies are `series @ loadings`."""
     if anomalies:
         preprocessor = preprocessor.without_baseline()
     is_complex = preprocessor.dtype.kind == "c"
@@ -187,8 +188,8 @@ def from_factors(
         return kept | filter_attrs(preprocessor.options)
 
     by_row = [series.astype(loadings.dtype)]
-    arrays = over_field(preprocessor, kernel, by_row, [loadings], samples, lazy)
-    return as_filtered(preprocessor.space.label_field(arrays, samples, describe))
+    arrays = over_field(preprocessor, kernel, by_row, [loadings], placement, lazy)
+    return as_filtered(preprocessor.space.label_field(arrays, placement.samples, describe))
 
 
 class Block(NamedTuple):
@@ -204,12 +205,12 @@ def over_field(
     kernel: Callable[..., np.ndarray],
     by_row: Sequence[np.ndarray],
     by_cell: Sequence[np.ndarray],
-    source: Selection | Samples,
+    source: Selection | Placement,
     lazy: bool = False,
 ) -> list[Any]:
     """For each variable, `kernel(block, *by_row, *by_cell)` over all samples and cells.
 
-    `source` is the field to read or, failing one, just the samples.
+    `source` is the field to read or, failing one, just the rows.
     """
     arrays = (*by_cell, *preprocessor.parameters.values())
     by_variable = list(zip(*(preprocessor.space.split(array) for array in arrays), strict=True))
@@ -217,8 +218,9 @@ def over_field(
     if isinstance(source, Selection) and preprocessor.options.needs_neighbours:
         return _from_whole_record(preprocessor, on_block, by_row, by_variable, source)
 
-    samples = source.samples if isinstance(source, Selection) else source
-    pipeline = preprocessor.at(samples)
+    samples = source.samples
+    placement = Placement.of(samples) if isinstance(source, Selection) else source
+    pipeline = placement.pipeline(preprocessor)
 
     def on_rows(raw: Any, numbers: np.ndarray, *factors: np.ndarray) -> np.ndarray:
         return on_block(pipeline.take(numbers[:, 0])[0], (), raw, *factors)

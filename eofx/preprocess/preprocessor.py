@@ -219,6 +219,12 @@ class Preprocessor:
         return self.record is not None
 
     @property
+    def depends_on_dates(self) -> bool:
+        """Whether the steps treat a value according to its date."""
+        has_cycle = self.cycle.kind not in ("mean", None)
+        return has_cycle or self.options.detrends or self.options.standardize == "monthly"
+
+    @property
     def dtype(self) -> np.dtype:
         return self.parameters["mean"].dtype
 

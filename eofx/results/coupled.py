@@ -21,6 +21,7 @@ from eofx.preprocess.conform import conform, with_steps_of
 from eofx.preprocess.fields import from_factors
 from eofx.preprocess.forecasts import lead_dims
 from eofx.preprocess.options import Missing
+from eofx.preprocess.placement import Placement
 from eofx.results import layout, protocol, summary
 from eofx.results.decomposition import Decomposition, phase_of
 from eofx.results.modes import Modes, decomposition_of, rearranged
@@ -250,7 +251,8 @@ class Coupled:
         slopes = np.linalg.lstsq(left.series[valid, :count], right.series[valid, :count])[0]
         series = pcs.values.reshape(len(samples), -1)[:, :count] @ slopes
         loadings = right.loadings[:count]
-        result = from_factors(right.preprocessor, samples, series, loadings, anomalies, lazy=False)
+        rows = Placement.of(samples)
+        result = from_factors(right.preprocessor, rows, series, loadings, anomalies, lazy=False)
         return with_steps_of(field, samples, result)
 
     def orient(

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 import numpy as np
 import xarray as xr
 
-from eofx import validation
 from eofx.blocks.workspace import Size, workspace
 from eofx.coords.decode import Field
-from eofx.errors import InputError, NotApplicableError
+from eofx.errors import NotApplicableError
 from eofx.preprocess.fields import from_factors
 from eofx.preprocess.filters import as_filtered, filter_attrs
 from eofx.preprocess.options import Missing
-from eofx.results import layout, projection, protocol, signs, summary
+from eofx.results import layout, projection, protocol, reconstruction, signs, summary
 from eofx.results.calibration import Calibration, calibrate
 from eofx.results.decomposition import Decomposition, per_deviation
 from eofx.results.projection import Domain, NewData
 from eofx.results.protocol import Groups, Restore, Summary
+from eofx.results.reconstruction import Series
 from eofx.results.signs import Points
 from eofx.stats import composites, maps, own_pcs, sample_size
 from eofx.stats.lattice import Lattice
@@ -246,29 +246,45 @@ class Modes:
         return self._with_origin(pcs)
 
     def reconstruct(
-        self, n_modes: int | Sequence[int] | None = None, *, anomalies: bool = True
+        self,
+        n_modes: int | Sequence[int] | None = None,
+        *,
+        pcs: xr.DataArray | None = None,
+        anomalies: bool = True,
     ) -> Field:
-        """The part of the fitted field that some of the modes describe.
+        """The field that some of the modes describe: the fitted one, or that of other PCs.
 
         Args:
             n_modes: How many of the leading modes, or a list of their numbers. By default all.
-            anomalies: With False, the climatology and trend are added back.
+            pcs: Values on the scale of `pcs`, as from `project`, with any other dimensions. Their
+                coordinate `mode` says which of the modes they are.
+            anomalies: With False, the climatology and trend are added back: those of the valid
+                time, for a forecast.
 
         Returns:
-            A field in the data's units. It is lazy if the data were, or if it would exceed the
-            memory budget.
+            A field in the data's units. It is lazy if it would exceed the memory budget or,
+            without `pcs`, if the data were.
 
         Examples:
             >>> import eofx
             >>> heights = eofx.datasets.sample()
-            >>> heights.eof.fit(5).reconstruct([1, 2]).shape == heights.shape
+            >>> modes = heights[:50].eof.fit(5)
+            >>> modes.reconstruct([1, 2]).shape == heights[:50].shape
+            True
+            >>> modes.reconstruct(pcs=modes.project(heights)).shape == heights.shape
             True
         """
         fit = self._fit
-        series, loadings = self._factors(_chosen(n_modes, fit.n_modes))
-        with workspace(fit.preprocessor.options.max_memory) as work:
-            lazy = fit.lazy or not work.fits(len(series) * loadings[0].nbytes)
-        return from_factors(fit.preprocessor, fit.samples, series, loadings, anomalies, lazy)
+        preprocessor = fit.preprocessor.without_baseline() if anomalies else fit.preprocessor
+        if pcs is None:
+            series = reconstruction.fitted_series(fit, n_modes)
+        else:
+            series = reconstruction.given_series(fit, preprocessor, pcs, n_modes)
+        values, loadings = self._factors(series)
+        with workspace(preprocessor.options.max_memory) as work:
+            lazy = (fit.lazy and pcs is None) or not work.fits(len(values) * loadings[0].nbytes)
+        field = from_factors(preprocessor, series.placement, values, loadings, anomalies, lazy)
+        return field if pcs is None else reconstruction.laid_out_like(pcs, series, field)
 
     @takes_map_options
     def regression_map(
@@ -469,9 +485,9 @@ class Modes:
         """The PCs of new data."""
         return projection.least_squares(self._fit, data)
 
-    def _factors(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _factors(self, series: Series) -> tuple[np.ndarray, np.ndarray]:
         """Series and loadings whose product is the part of the anomalies in these modes."""
-        return self._fit.series[:, chosen], self._fit.loadings[chosen]
+        return series.values, self._fit.loadings[series.chosen]
 
     def _labels(self) -> Mapping[str, Any]:
         """Where to look along the method's own dimensions, if a point does not say."""
@@ -516,13 +532,3 @@ def phase(self: Modes) -> Field:
     """The angle of complex patterns, in degrees from -180 to 180."""
     degrees = np.angle(self._fit.patterns, deg=True)
     return self._fit.over_space(degrees, lambda _: {"long_name": "phase", "units": "degrees"})
-
-
-def _chosen(n_modes: int | Sequence[int] | None, n_fitted: int) -> np.ndarray:
-    """The indices of the leading modes, or of those that are listed."""
-    if not np.ndim(n_modes):  # type: ignore[arg-type]
-        return np.arange(validation.leading_modes(n_modes, n_fitted))
-    if not np.size(n_modes):  # type: ignore[arg-type]
-        raise InputError("n_modes=[] lists no mode. Give their numbers, such as [1, 2].")
-    numbers = np.unique(n_modes).tolist()  # type: ignore[arg-type]
-    return np.array([validation.leading_modes(number, n_fitted) for number in numbers]) - 1
