@@ -155,6 +155,8 @@ def add(total: Any, term: Any) -> Any:
 # Products and copies of the whole matrix. `dtype` is the precision of a product within a panel.
 
 _GRAM_STRIP = 1024  # columns that are weighted at a time
+_GRAM_BLOCK = 256  # columns that are multiplied with all others at a time
+_GRAM_BLOCK_VALUES = 2**22  # and the most values in them
 
 
 def matmul(matrix: Matrix, thin: np.ndarray, dtype: np.dtype | None = None) -> np.ndarray:
@@ -192,6 +194,27 @@ def gram(matrix: Matrix, weights: np.ndarray, dtype: np.dtype | None = None) -> 
         return PanelResult(total)
 
     return sweep(matrix, kernel, np.sqrt(weights)).total
+
+
+def column_gram(matrix: Matrix, dtype: np.dtype) -> np.ndarray:
+    """The products of all columns that are held with each other: `matrix^H @ matrix`."""
+    held = matrix.held
+    numbers = np.arange(matrix.n_columns)
+
+    def kernel(
+        thin: np.ndarray, first: int, panel: np.ndarray, own_numbers: np.ndarray
+    ) -> PanelResult:
+        if not (own_numbers >= first).any():  # below the diagonal, which is known by symmetry
+            return PanelResult()
+        return PanelResult(by_column={"product": over_rows(thin, panel)})
+
+    upper = np.empty((len(held), len(held)), double(dtype))
+    width = min(_GRAM_BLOCK, _GRAM_BLOCK_VALUES // matrix.n_rows + 1)
+    for strip in strips(len(held), width):
+        thin = adjoint(take_columns(matrix, held[strip])).astype(dtype, copy=False)
+        swept = sweep(matrix, partial(kernel, thin, held[strip][0]), numbers)
+        upper[strip] = swept.by_column["product"][:, held]
+    return np.triu(upper) + adjoint(np.triu(upper, 1))
 
 
 def to_array(matrix: Matrix, purpose: str) -> np.ndarray:

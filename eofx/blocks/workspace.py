@@ -72,6 +72,17 @@ class Workspace:
         """As the built-in `map`, on the threads."""
         return self.pool.map(function, *arguments)
 
+    @contextmanager
+    def threaded_blas(self) -> Iterator[None]:
+        """Lend the threads to BLAS, for one large call between sweeps."""
+        libraries = blas().lib_controllers
+        try:
+            _set_counts_from_afar(dict.fromkeys(libraries, self.n_threads))
+            yield
+        finally:
+            with uninterrupted():
+                _set_counts_from_afar(dict.fromkeys(libraries, 1))
+
 
 @contextmanager
 def workspace(max_memory: Size = None) -> Iterator[Workspace]:

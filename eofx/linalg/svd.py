@@ -30,6 +30,7 @@ from eofx.blocks.matrix import (
     Matrix,
     PanelResult,
     adjoint,
+    column_gram,
     double,
     gram,
     matmul,
@@ -37,7 +38,9 @@ from eofx.blocks.matrix import (
     over_rows,
     rmatmul,
     sweep,
+    take_columns,
 )
+from eofx.blocks.sources import from_array
 from eofx.errors import ConvergenceError
 
 MAX_PASSES = 500
@@ -115,7 +118,6 @@ def _project(operator: _Gram, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 _MANY_CELLS = 4000  # from here on, the time goes into reading the data
 _SAMPLES_PER_CELL = 8  # up to which one reading in place of two then pays for longer vectors
-_UNIT_VECTORS = 64  # applied at a time, to form the Gram matrix of the cells
 
 
 @dataclass(frozen=True)
@@ -170,14 +172,16 @@ class _CellGram:
 
     @property
     def cost_to_form(self) -> float:
-        return self.size / 1.5  # a vector for each cell, in wide blocks, which run faster
+        forming = self.size / 5
+        solving = 8 * self.size / self.matrix.n_rows  # as a multiple of forming
+        return forming * (1 + solving)
 
     def apply(self, rows: np.ndarray) -> np.ndarray:
         return self.from_samples(self.to_samples(rows))
 
     def form(self) -> np.ndarray:
-        blocks = np.array_split(np.eye(self.size), math.ceil(self.size / _UNIT_VECTORS))
-        return np.vstack([self.apply(block) for block in blocks]).T
+        roots = np.sqrt(self.weights[self.matrix.held])
+        return column_gram(self.matrix, self.dtype) * roots * roots[:, None]
 
     def from_samples(self, rows: np.ndarray) -> np.ndarray:
         held = self.matrix.held
@@ -214,6 +218,11 @@ _ACCELERATION = 0.6  # Lanczos speeds up, and needs this share of the passes tha
 _ROUNDING = 8  # machine epsilons of the first eigenvalue that rounding leaves in any residual
 _SMALL_GRAM = 500  # rows of a Gram matrix for which there is always room
 _VECTOR_WIDTH = 8  # BLAS is fastest on multiples of so many vectors
+_THINNING = 7  # the start comes from every seventh cell
+_THINNED_PASSES = 3
+_NOISE_IN_START = 0.01
+_WORTH_THINNING = 2**23  # bytes of a matrix
+_HEADROOM = 1.2  # the matrix and its thinned copy
 _DENSE_STEPS = 16  # a dense eigensolver costs about one Lanczos step for every so many rows
 _DENSE_FLOOR = 1e-6  # eigenvalues this far below the first need no accuracy of their own
 
@@ -228,17 +237,19 @@ def _iterate(operator: _Gram, k: int, start: np.ndarray | None = None) -> tuple[
     tolerance = TOLERANCE[real_bytes]
     floor = _ROUNDING * np.finfo(operator.dtype).eps / tolerance
     width = min(_block_width(k), operator.size)
-    if start is None:
-        start = _random_start(operator, width)
-
     passes_to_form = _passes_to_form(operator, width)
     passes_to_go = _USUAL_PASSES[real_bytes]
+    if start is None:
+        start = _random_start(operator, width)
+        if passes_to_form >= passes_to_go and _is_worth_thinning(operator.matrix):
+            start = _start_from_some_cells(operator, start)
+
     passes = 0
     previous_residual = np.inf
     steps = lanczos(operator.apply, start)
     while passes < MAX_PASSES:
         if passes_to_form < passes_to_go:
-            start = leading_eigenvectors(operator.form(), start, k, tolerance / 100)
+            start = leading_eigenvectors(operator.form(), start, k, tolerance / 100, operator.dtype)
             steps = lanczos(operator.apply, start)
             passes += 1
             passes_to_form = np.inf  # once only
@@ -265,10 +276,31 @@ def _block_width(k: int) -> int:
 
 
 def _random_start(operator: _Gram, width: int) -> np.ndarray:
-    """Drawn over the samples, which are in order of time, so the order of cells cannot matter."""
+    """Drawn over the samples, which are in order of time whatever the order of the cells."""
     shape = (width, operator.matrix.n_rows)
     noise = np.random.default_rng(0).random(shape, dtype=np.float32) - 0.5
     return operator.from_samples(noise).astype(double(operator.dtype))
+
+
+def _is_worth_thinning(matrix: Matrix) -> bool:
+    n_cells = len(matrix.held)
+    n_bytes = matrix.n_rows * n_cells * matrix.dtype.itemsize
+    is_large = n_cells >= _MANY_CELLS and n_bytes >= _WORTH_THINNING
+    return is_large and matrix.work.fits(_HEADROOM * n_bytes)
+
+
+def _start_from_some_cells(operator: _Gram, start: np.ndarray) -> np.ndarray:
+    """Fields are smooth, so the modes of a part of their cells are nearly those of all."""
+    matrix = operator.matrix
+    cells = matrix.held[::_THINNING]
+    thinned = from_array(take_columns(matrix, cells), matrix.work)
+    weights = operator.weights[cells]
+    if not weights.any():
+        return start
+    few = _SampleGram(thinned, weights, operator.dtype)
+    *_, ritz = islice(lanczos(few.apply, operator.to_samples(start)), _THINNED_PASSES)
+    # The noise lets Lanczos find a mode that lies wholly in the other cells.
+    return orthonormal(operator.from_samples(ritz.vectors())) + _NOISE_IN_START * orthonormal(start)
 
 
 def _passes_to_form(operator: _Gram, width: int) -> float:
@@ -286,16 +318,29 @@ def _relative_residual(ritz: Ritz, k: int, floor: float) -> float:
 
 
 def leading_eigenvectors(
-    hermitian: np.ndarray, start: np.ndarray, k: int, tolerance: float
+    hermitian: np.ndarray,
+    start: np.ndarray,
+    k: int,
+    tolerance: float,
+    precision: np.dtype | None = None,
 ) -> np.ndarray:
-    """Of a matrix in memory: as rows, as many as `start` has, the first `k` to the tolerance."""
+    """Of a matrix in memory: as rows, as many as `start` has, the first `k` to the tolerance.
+
+    `precision` is that in which the matrix was formed, if that is less than its type's.
+    """
     if len(hermitian) > _DENSE_STEPS * len(start):
         steps = lanczos(lambda rows: rows @ hermitian.T, start)
         for ritz in islice(steps, len(hermitian) // _DENSE_STEPS):
             if _relative_residual(ritz, k, _DENSE_FLOOR) <= tolerance:
                 return ritz.vectors()
-    _, eigenvectors = descending_eigh(hermitian)
-    return eigenvectors[:, : len(start)].T
+    if len(hermitian) <= _SMALL_GRAM:
+        _, eigenvectors = descending_eigh(hermitian)
+        return eigenvectors[:, : len(start)].T
+    from scipy.linalg import eigh  # slow to import, but it can work in single precision
+
+    rounded = hermitian.astype(precision or hermitian.dtype)
+    _, eigenvectors = eigh(rounded, driver="evd", overwrite_a=True, check_finite=False)
+    return eigenvectors[:, ::-1][:, : len(start)].T.astype(hermitian.dtype)
 
 
 def descending_eigh(hermitian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

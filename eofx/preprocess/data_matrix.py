@@ -14,6 +14,7 @@ from eofx.blocks.workspace import Workspace, workspace
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, Space
 from eofx.errors import Advice, InputError, argument
+from eofx.linalg import full_svd
 from eofx.linalg.completion import Completion
 from eofx.linalg.svd import Svd, truncated_svd
 from eofx.preprocess import gaps
@@ -25,6 +26,8 @@ from eofx.preprocess.steps import Centre, Scale
 from eofx.preprocess.weights import CellWeights, RawWeights, balanced, normalised, raw_weights
 
 DEFAULT_MODES = 10
+_SHARE_OF_MODES = 1 / 8  # of all modes, from which they are many
+_SHARE_ON_TRIAL = 1 / 32  # likewise, where still more may turn out to be needed
 
 TreatGaps = Callable[[Anomalies, Cover, np.ndarray], Completed]
 
@@ -286,27 +289,50 @@ def leading_svd(
     if isinstance(n_modes, float) and n_modes < 1:
         return _to_fraction(matrix, weights, n_modes, total, max_rank, noise)
     count = max_rank if isinstance(n_modes, float) else n_modes or DEFAULT_MODES
-    svd = truncated_svd(matrix, weights, min(count, max_rank), total)
-    return _first(svd, int(np.sum(svd.squares > noise)))
+    count = min(count, max_rank)
+
+    def n_real(squares: np.ndarray) -> int:
+        return max(int(np.sum(squares[:count] > noise)), 1)
+
+    svd = None
+    if _are_many(count, matrix, _SHARE_OF_MODES):
+        svd = full_svd.full_svd(matrix, weights, total, n_real)
+    svd = svd or truncated_svd(matrix, weights, count, total)
+    return _first(svd, n_real(svd.squares))
 
 
 def _to_fraction(
     matrix: Matrix, weights: np.ndarray, fraction: float, total: float, max_rank: int, noise: float
 ) -> Svd:
+    def n_needed(squares: np.ndarray) -> int:
+        n_short = int(np.sum(np.cumsum(squares) / total < fraction))
+        n_real = int(np.sum(squares > noise))
+        return max(min(n_short + 1, n_real, max_rank), 1)
+
     count = min(DEFAULT_MODES, max_rank)
+    may_solve_all = True
     while True:
+        if may_solve_all and _are_many(count, matrix, _SHARE_ON_TRIAL):
+            if svd := full_svd.full_svd(matrix, weights, total, n_needed):
+                return svd
+            may_solve_all = False
         svd = truncated_svd(matrix, weights, count, total)
-        n_real = int(np.sum(svd.squares > noise))
-        reached = np.cumsum(svd.squares) / total >= fraction
-        if reached.any() or n_real < count or count == max_rank:
-            return _first(svd, min(n_real, int(np.sum(~reached)) + 1))
+        is_reached = svd.squares.sum() / total >= fraction
+        if is_reached or svd.squares[-1] <= noise or count == max_rank:
+            return _first(svd, n_needed(svd.squares))
         # No later mode explains more than the last, which bounds from below how many are missing.
         missing = (fraction * total - svd.squares.sum()) / svd.squares[-1]
         count = min(max(3 * count, count + int(2 * missing)), max_rank)
 
 
+def _are_many(count: int, matrix: Matrix, share: float) -> bool:
+    """Whether it is quicker to find all modes than so many."""
+    if count <= DEFAULT_MODES or count < share * full_svd.shorter_side(matrix):
+        return False
+    return full_svd.has_room(matrix)
+
+
 def _first(svd: Svd, count: int) -> Svd:
-    count = max(count, 1)
     if count == len(svd.squares):
         return svd
     return svd._replace(

@@ -110,3 +110,32 @@ def test_blas_threads_are_given_back():
     with pytest.raises(ValueError, match="infinite"):
         (field() * np.inf).eof.fit()
     assert [library["num_threads"] for library in threadpool_info()][: len(before)] == before
+
+
+@pytest.mark.parametrize("shape", [(400, 900), (900, 400)])
+@pytest.mark.parametrize("dtype", ["f4", "c8"])
+def test_a_fraction_that_takes_many_modes(shape, dtype):
+    da = planted(*shape, SPECTRA["red"], dtype)
+    weights = xr.DataArray(np.r_[0, np.linspace(0.5, 2, shape[1] - 1)], dims="site")
+    x = da.values.astype(np.result_type(dtype, float))
+    u, s, _ = np.linalg.svd(x * np.sqrt(weights / weights.mean()).values, full_matrices=False)
+    count = np.sum(np.cumsum(s**2) / np.sum(s**2) < 0.95) + 1
+    modes = da.eof.fit(0.95, weights=weights)
+    assert modes.n_modes == count > 200
+    np.testing.assert_allclose(modes.eigenvalues, s[:count] ** 2 / (shape[0] - 1), rtol=1e-6)
+    pcs = modes.pcs.values / np.sqrt(shape[0] - 1)
+    np.testing.assert_allclose(abs(np.sum(pcs.conj() * u[:, :count], axis=0)), 1, atol=1e-6)
+    np.testing.assert_allclose(modes.patterns, pcs.conj().T @ x / np.sqrt(shape[0] - 1), atol=1e-8)
+
+
+@pytest.mark.parametrize("rank", [3, 10])
+def test_a_mode_in_one_cell_is_found_though_the_start_skips_that_cell(rank):
+    da = planted(1500, 4200, np.r_[SPECTRA["red"][:40], 1], "f4")
+    series = np.linalg.svd(da.values[:, :100].astype(float), full_matrices=False).U[:, :41]
+    smooth = np.linalg.qr(np.random.default_rng(1).normal(size=(4199, 40))).Q
+    values = np.insert(series[:, :40] * SPECTRA["red"][:40] ** 0.5 @ smooth.T, 3, 0, axis=1)
+    variance = 1.05 / rank
+    values[:, 3] = series[:, 40] * variance**0.5
+    modes = da.copy(data=values.astype("f4")).eof.fit(10)
+    exact = np.sort(np.r_[SPECTRA["red"][:40], variance])[::-1]
+    np.testing.assert_allclose(modes.eigenvalues, exact[:10] / 1499, rtol=1e-6)
