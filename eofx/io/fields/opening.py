@@ -7,7 +7,7 @@ import os
 import uuid
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 import xarray as xr
@@ -64,7 +64,7 @@ def open(paths: Paths, var: str | Sequence[str] | None = None) -> xr.DataArray |
         ...     eofx.open(f"{folder}/*.nc").sizes["time"]
         65
     """
-    files = _find(paths)
+    files = find(paths)
     first = stores.scan(files[0])
     outline = _outline(first)
     names = _chosen_names(first.path, outline, var)
@@ -75,7 +75,14 @@ def open(paths: Paths, var: str | Sequence[str] | None = None) -> xr.DataArray |
     return _merged(fields)
 
 
-def _find(paths: Paths) -> list[Path]:
+def peek(path: Path) -> tuple[dict[str, Any], list[str]]:
+    """A file's attributes, and the names of its fields."""
+    store = stores.scan(path)
+    return store.attrs, [str(name) for name in contents.field_names(_outline(store))]
+
+
+def find(paths: Paths) -> list[Path]:
+    """The files that paths and globs name."""
     if isinstance(paths, str | os.PathLike):
         paths = [paths]
     found = [path for given in paths for path in _matches(os.fspath(given))]
