@@ -30,6 +30,7 @@ from .preprocess.regridding import regrid as regrid
 from .results.by_label import ModesByLabel as ModesByLabel
 from .results.calibration import Calibration as Calibration
 from .results.coupled import Coupled as Coupled
+from .results.evaluation import Evaluation as Evaluation
 from .results.modes import Modes as Modes
 from .stats.composites import composite as composite
 from .stats.maps import correlation_map as correlation_map

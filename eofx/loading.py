@@ -20,6 +20,7 @@ from eofx.methods.robust import RobustModes
 from eofx.results.by_label import ModesByLabel
 from eofx.results.calibration import Calibration
 from eofx.results.coupled import Coupled
+from eofx.results.evaluation import Evaluation
 from eofx.results.migrations import migrated
 from eofx.results.modes import Modes
 from eofx.results.protocol import KIND, Groups, Result
@@ -40,11 +41,12 @@ _CLASSES: tuple[type[Result], ...] = (
     RotatedPairs,
     HilbertPairs,
     Calibration,
+    Evaluation,
 )
 _BY_KIND = {cls._kind: cls for cls in _CLASSES}
 
 
-def load(path: str | os.PathLike) -> Modes | ModesByLabel | Coupled | Calibration:
+def load(path: str | os.PathLike) -> Modes | ModesByLabel | Coupled | Calibration | Evaluation:
     """Read a result that this or any earlier release of eofx saved.
 
     Args:

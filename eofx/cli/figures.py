@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    Result = eofx.Modes | eofx.ModesByLabel | eofx.Coupled | eofx.Calibration
+    Result = eofx.Modes | eofx.ModesByLabel | eofx.Coupled | eofx.Calibration | eofx.Evaluation
 
 _KINDS = ("page", "patterns", "pcs", "scree", "biplot")
 _MODES_SHOWN = 3

@@ -13,6 +13,7 @@ from eofx.indices.periods import in_years
 from eofx.indices.places import along_time, in_box, monthly, timeline_of
 from eofx.methods.eof import fit
 from eofx.preprocess.area_means import area_mean
+from eofx.results.models.anomalies import LESS_MEAN
 from eofx.results.modes import Modes, decomposition_of, rearranged
 from eofx.stats.own_pcs import origin_of, with_origin
 
@@ -68,6 +69,8 @@ def pattern_of(field: xr.DataArray, entry: Definition, early: dict[str, Any]) ->
     signs[-1] = np.sign(_likeness(entry, modes, weights)[number - 1])
     leading = rearranged(modes, np.arange(number), signs)
     noted = decomposition_of(leading).with_details(index=entry.name, eof=number)
+    if entry.less:  # so that a model loses that mean too
+        noted = noted.with_details(**{LESS_MEAN: list(entry.less.lat)})
     return Pattern(type(leading)(noted), record)
 
 

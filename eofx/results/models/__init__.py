@@ -1,0 +1,1 @@
+"""Models against observed modes: what `Modes.evaluate` does, from its input to an `Evaluation`."""

@@ -1,0 +1,89 @@
+"""The observed modes, on the cells that a run shares with them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from eofx.errors import InputError, argument
+from eofx.preprocess.options import USUAL_COVERAGE
+from eofx.results.decomposition import Decomposition
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """Its maps are weighted, so that the square of a row's length is a mean over the area."""
+
+    fit: Decomposition
+    cells: np.ndarray  # the indices of those that are shared
+
+    @classmethod
+    def within(cls, fit: Decomposition, used: np.ndarray) -> Observed:
+        """Scores of one corner would pass for those of the whole, so it is refused."""
+        observed = cls(fit, np.flatnonzero(used & (fit.weights.values > 0)))
+        squares = np.sum(fit.weighted_loadings() ** 2, axis=0)
+        of_modes = squares[observed.cells].sum() / squares.sum()
+        if min(observed.coverage, of_modes) < USUAL_COVERAGE:
+            raise InputError(
+                f"It covers {observed.coverage:.0%} of the observed domain, with {of_modes:.0%} of "
+                "the modes' variance, and half of each is needed. Give the whole domain, or fit "
+                "the observations to the part that it covers, with ",
+                argument("lat"),
+                ", ",
+                argument("lon"),
+                " or ",
+                argument("mask"),
+                ".",
+            )
+        return observed
+
+    @property
+    def coverage(self) -> float:
+        """The share of the observed weights that the cells have."""
+        weights = self.fit.weights.values
+        return float(weights[self.cells].sum() / weights.sum())
+
+    @cached_property
+    def roots(self) -> np.ndarray:
+        """Of weights that sum to 1."""
+        weights = self.fit.weights.values[self.cells]
+        return np.sqrt(weights / weights.sum())
+
+    @cached_property
+    def loadings(self) -> np.ndarray:
+        return self.weighted(self.fit.loadings)
+
+    @cached_property
+    def patterns(self) -> np.ndarray:
+        return self.weighted(self.fit.patterns)
+
+    @cached_property
+    def pc_correlation(self) -> np.ndarray:
+        """The identity, except after promax."""
+        series = self.fit.series[self.fit.valid]
+        return series.T @ series / self.fit.divisor
+
+    @cached_property
+    def scale(self) -> np.ndarray:
+        """By which each cell's anomalies were divided."""
+        scale = self.fit.preprocessor.parameters.get("scale")
+        if scale is None:
+            return np.ones(len(self.cells))
+        return np.sqrt(np.nanmean(scale[:, self.cells].astype(float) ** 2, axis=0))
+
+    @property
+    def mean_variance(self) -> float:
+        """Of the scaled anomalies, averaged over the whole domain."""
+        return self.fit.total_variance / self.fit.weights.values.sum()
+
+    def weighted(self, maps: np.ndarray) -> np.ndarray:
+        """Any maps on the observed grid, on these cells."""
+        return maps[..., self.cells] * self.roots
+
+    def on_all_cells(self, values: np.ndarray) -> np.ndarray:
+        """With zeros in those that are not shared."""
+        maps = np.zeros((len(values), len(self.fit.space)))
+        maps[:, self.cells] = values
+        return maps

@@ -1,0 +1,114 @@
+"""What a model takes over from the fit, and what belongs to the observed record alone."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from eofx.blocks.workspace import Size
+from eofx.errors import Advice, InputError, NotApplicableError
+from eofx.preprocess.options import Climatology, Missing, Options, parse_options
+from eofx.results.decomposition import Decomposition
+
+Trend = bool | int | xr.DataArray
+Trends = Trend | Mapping[str, Trend] | None
+
+_OWN_TREND = Advice("detrend=", "--detrend")
+_SEASONAL_SHARE = 0.05  # of the modes' variance, which a change of climate may leave in anomalies
+
+
+def check_can_be_evaluated(fit: Decomposition) -> None:
+    """A model's own modes are its EOFs, rotated if need be, so the observed ones must be too."""
+    if len(fit.space.grids) > 1:
+        raise NotApplicableError(
+            "Patterns in different units have no one correlation or RMS difference. Fit and "
+            "evaluate one variable at a time."
+        )
+    is_of_field = fit.space.grids[0].dims == fit.preprocessor.space.grids[0].dims
+    if np.iscomplexobj(fit.loadings) or fit.filters is not None or not is_of_field:
+        raise _not_eofs(fit)
+    if not (fit.is_rotated or _are_orthogonal(fit.weighted_loadings())):
+        raise _not_eofs(fit)
+
+
+def _are_orthogonal(rows: np.ndarray) -> bool:
+    rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    return np.allclose(rows @ rows.T, np.eye(len(rows)), atol=0.01)
+
+
+def _not_eofs(fit: Decomposition) -> InputError:
+    return NotApplicableError(
+        f"Models are scored against real EOFs, rotated or not, and these are {fit.method} modes. "
+        "Evaluate the result of fit, or project each model on these."
+    )
+
+
+def options_for_models(
+    fit: Decomposition, years: tuple[int, int] | None, missing: Missing, max_memory: Size
+) -> Options:
+    """The fit's `years` picked from the observed record, and say nothing about a model's."""
+    fitted = fit.preprocessor.options
+    given = parse_options({"years": years, "missing": missing})
+    return replace(
+        fitted,
+        years=given.years,
+        missing=fitted.missing if missing is None else given.missing,
+        months=fitted.months or _months_picked_before(fit),
+        climatology=_climatology(fit),
+        ensemble="shared",
+        max_memory=max_memory,
+    )
+
+
+def trend_for(name: str, fitted: int | xr.DataArray, trends: Trends) -> int | xr.DataArray:
+    """A model has its own weather and warming, which an observed series does not describe."""
+    if trends is None and isinstance(fitted, xr.DataArray):
+        raise InputError(
+            f"The fit regressed out {fitted.name or 'a series'}, and a model has its own. Pass ",
+            _OWN_TREND,
+            " with a series for each model's name, with one series that holds for all, such as a "
+            "forcing, or with True for a line.",
+        )
+    if trends is None:
+        return fitted
+    if isinstance(trends, Mapping):
+        by_name = {str(key): trend for key, trend in trends.items()}
+        if name not in by_name:
+            raise InputError(_OWN_TREND, f" has nothing for {name!r}. Give every model's.")
+        trends = by_name[name]
+    return parse_options({"detrend": trends}).detrend
+
+
+def _months_picked_before(fit: Decomposition) -> tuple[int, ...] | None:
+    """Observations that hold only winters are compared with a model's winters."""
+    timeline = fit.samples.timeline
+    if timeline is None or timeline.step not in ("monthly", "daily", "sub-daily"):
+        return None
+    if timeline.by_month and len(timeline.season) > 1:
+        return None
+    months = tuple(np.unique(timeline.month).tolist())
+    return months if len(months) < 12 else None
+
+
+def _climatology(fit: Decomposition) -> Climatology:
+    """Observations that came as anomalies needed none. A model's raw values still do."""
+    kind = fit.preprocessor.options.climatology
+    if kind not in ("mean", None) or _keeps_climate(fit):
+        return kind
+    return "auto"
+
+
+def _keeps_climate(fit: Decomposition) -> bool:
+    """Whether the modes describe the mean state or the seasonal cycle, rather than anomalies."""
+    series = fit.series[fit.valid] * np.sqrt(fit.variances / fit.variances.sum())
+    if np.sum(series.mean(axis=0) ** 2) > 0.5 or fit.samples.timeline is None:
+        return True
+    series -= series.mean(axis=0)
+    month = fit.samples.tile(fit.samples.timeline.month)[fit.valid]
+    groups = [series[month == number] for number in np.unique(month)]
+    seasonal = sum(len(group) * np.sum(group.mean(axis=0) ** 2) for group in groups) / len(series)
+    by_chance = (len(groups) - 1) / len(series)
+    return bool(seasonal > _SEASONAL_SHARE + 3 * by_chance)
