@@ -27,11 +27,13 @@ def blockwise(
     dtype: np.dtype,
     values: Any = None,
     lazy: bool = False,
+    all_members: bool = False,
 ) -> Any:
     """`kernel(block of values, *by_row, *by_column)`, each cut to a block of samples by cells.
 
     `by_row` arrays have the shape (*samples, q), `by_column` arrays (q, *space), and `values`,
-    which may be None, (*samples, *space). The kernel sees them all as two-dimensional.
+    which may be None, (*samples, *space). The kernel sees them all as two-dimensional. With
+    `all_members`, a block holds its steps for every label of the other sample axes.
     """
     samples = by_row[0].shape[:-1]
     space = by_column[0].shape[1:]
@@ -46,6 +48,10 @@ def blockwise(
         return kernel(block, *rows, *columns).astype(dtype, copy=False).reshape(shape)
 
     if lazy or not (values is None or isinstance(values, np.ndarray)):
+        if all_members:
+            whole = dict.fromkeys(range(len(samples) - 1), -1)
+            others = dict.fromkeys(range(len(samples) - 1, values.ndim), "auto")
+            values = values.rechunk(whole | others, block_size_limit=_CHUNK)
         return _lazily(apply, by_row, by_column, dtype, values)
 
     out = np.empty(samples + space, dtype)
@@ -58,11 +64,16 @@ def blockwise(
             *(factor[(slice(None), *cells)] for factor in by_column),
         )
 
+    members: list[tuple] = list(np.ndindex(samples[:-1]))
+    n_rows = height
+    if all_members:
+        members = [(slice(None),) * (len(samples) - 1)]
+        n_rows *= math.prod(samples[:-1])
     tiles = [
         ((*member, slice(first, first + height)), cells)
-        for member in np.ndindex(samples[:-1])
+        for member in members
         for first in range(0, samples[-1], height)
-        for cells in _bands(space, height)
+        for cells in _bands(space, n_rows)
     ]
     with workspace() as work:
         list(work.map(fill, *zip(*tiles, strict=True)))

@@ -92,7 +92,12 @@ Dim = Annotated[
 By = Annotated[str | None, _option(_SAMPLES, "Fit each label of this dimension.", metavar="NAME")]
 Ensemble = Annotated[
     str,
-    _option(_SAMPLES, "Members' climatology: auto (the default), shared, separate.", metavar="HOW"),
+    _option(
+        _SAMPLES,
+        "Members' climatology: auto (the default), shared, separate. "
+        "Or internal, to remove their mean at each step.",
+        metavar="HOW",
+    ),
 ]
 Months = Annotated[
     str | None,

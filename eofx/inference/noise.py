@@ -79,14 +79,18 @@ class Noise(NamedTuple):
         coefficients = self.coefficients[series]
         steps = record.source_steps
         noise = self._over(random, steps, record.source_contiguous, coefficients)
-        if self.shared > 0:
+        if self.shared > 0 and not record.departures.steps:
             distinct, first, step = np.unique(steps, return_index=True, return_inverse=True)
             contiguous = record.source_contiguous[first]
             contiguous[0] = False
             common = self._over(random, distinct, contiguous, coefficients)
             noise = _blend(noise, common[step], min(self.shared, 1))
         if record.mixing.steps:
-            return _filtered(record, noise, coefficients)
+            noise = _filtered(record, noise, coefficients)
+        if record.departures.steps:
+            every_row = np.full((record.matrix.n_rows, noise.shape[1]), np.nan, noise.dtype)
+            every_row[record.rows] = noise
+            return np.nan_to_num(record.departures.transform(every_row, {})[record.rows])
         return noise
 
     def _over(

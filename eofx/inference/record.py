@@ -17,6 +17,7 @@ from eofx.errors import InputError
 from eofx.linalg.svd import leading_eigenvectors
 from eofx.preprocess.conform import conform
 from eofx.preprocess.data_matrix import DataMatrix, read_anomalies
+from eofx.preprocess.internal import EnsembleMean
 from eofx.preprocess.preprocessor import Anomalies, Pipeline
 from eofx.preprocess.select import Rows, in_years
 from eofx.preprocess.weights import RawWeights
@@ -45,6 +46,7 @@ class Record:
     )  # (bytes, cells): a bit for each row, set where it was filled; no bytes if none
     lacking: np.ndarray  # of each cell: the variance that its filled values lack, over what it has
     doubt: np.ndarray  # of each cell, as in `Filled`
+    departures: Pipeline  # removes the ensemble mean from the matrix's rows, if the fit did
 
     @property
     def has_gaps(self) -> bool:
@@ -155,6 +157,7 @@ def fitted_record(
             gaps,
             data.lacking / np.where(data.squares > 0, data.squares, np.inf),
             np.zeros(len(used)) if data.filled is None else data.filled.doubt,
+            preprocessor.at(samples).only(EnsembleMean),
         )
 
 

@@ -74,7 +74,10 @@ def blocks_of(record: Record, length: int | None, base: np.ndarray) -> Blocks:
 
 def _members_share_a_signal(record: Record) -> bool:
     samples = record.fit.samples
-    if samples.n_steps < _FEWEST_BLOCKS + 2:  # too few to be resampled without the members
+    has_steps = samples.n_steps >= _FEWEST_BLOCKS + 2  # enough to be resampled without the members
+    if record.departures.steps:  # they sum to zero, which ties a few members closely
+        return has_steps or samples.n_members < _FEWEST_BLOCKS + 2
+    if not has_steps:
         return False
     shared = shared_by_members(record.fit.series[record.rows], record.rows % samples.n_steps)
     return bool((samples.n_members - 1) * shared.clip(0).max() ** 2 > _LEAST_SHARED)

@@ -261,7 +261,7 @@ def _default_count(data: DataMatrix, pcs: np.ndarray) -> int:
 
 def _check_degrees_of_freedom(*sides: Reduced) -> None:
     counts = [len(side.squares) for side in sides if side.squares is not None]
-    free = min(side.data.n_samples - side.data.preprocessor.n_baseline_terms for side in sides)
+    free = min(side.data.n_free for side in sides)
     most = free if len(counts) == 2 else free - 1
     if counts and sum(counts) > most:
         raise InputError(

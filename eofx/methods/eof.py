@@ -70,9 +70,9 @@ def fit(
 ) -> Modes | ModesByLabel:
     """Find the leading area-weighted EOFs of a field's anomalies.
 
-    The steps run in this order: region, climatology and trend, filter, months or season, scale,
-    gaps, centring, weights. The variables of a Dataset are analysed together, with equal total
-    variance.
+    The steps run in this order: region, climatology and trend, filter, months or season,
+    ensemble mean, scale, gaps, centring, weights. The variables of a Dataset are analysed
+    together, with equal total variance.
 
     Args:
         field: A DataArray or Dataset, in memory, on disk or dask-backed. It is not changed.
@@ -93,6 +93,7 @@ def fit(
             - `base_period`: `(first_year, last_year)` for the climatology and the scale.
             - `ensemble`: pooled members have one climatology and trend if `"shared"`, and each
               its own if `"separate"`. `"auto"` separates them if their climates differ.
+              `"internal"` also removes their mean at each step, and corrects the variance.
             - `center`: remove the anomalies' own mean. True by default.
             - `detrend`: True, a polynomial degree, or a series to regress out.
             - `lowpass`, `highpass`: keep periods longer, or shorter, than a span such as

@@ -118,6 +118,7 @@ class DataMatrix:
         spent = int(options.center)
         if not coverage.filled_values:
             spent = _terms_spent(done.preprocessor, cover.valid)
+            spent = done.preprocessor.with_means_spent(spent, cover.valid)
         max_rank = min(n_valid - spent, int(np.sum(cover.varies & (weights > 0))))
         return cls(
             done.preprocessor,
@@ -146,6 +147,13 @@ class DataMatrix:
     @property
     def n_samples(self) -> int:
         return int(self.valid.sum())
+
+    @property
+    def n_free(self) -> int:
+        """The degrees of freedom of a cell's anomalies."""
+        preprocessor = self.preprocessor
+        spent = preprocessor.with_means_spent(preprocessor.n_baseline_terms, self.valid)
+        return self.n_samples - spent
 
     @property
     def divisor(self) -> int:

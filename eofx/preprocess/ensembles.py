@@ -24,6 +24,7 @@ _UNMISTAKABLE = 0.9  # likeness between periods that needs no test
 _STANDARD_ERRORS = 3
 _OF_SAMPLING = 1  # times the sampling variance of a mean: slow variability alone comes near that
 _MOST_DESIGN_TERMS = 256
+_SAME_STEPS = 0.95  # the share of the steps that each member has, if they are of one length
 _NOT_TIME = (roles.ENSEMBLE, roles.LATITUDE, roles.LONGITUDE, roles.VERTICAL, roles.STATION)
 _WITHIN_YEAR = roles.Role(rf"{roles.TIME_OF_YEAR.names}|days?|hours?|dekad")
 
@@ -257,6 +258,32 @@ class Survey(NamedTuple):
             average, baseline, record.n_members, periods, projectors, whole_years, standardize
         )
 
+    def check_same_steps(self, raw: Matrix) -> None:
+        """Members' own climatologies of different years would differ by the forced change."""
+        average = self.average
+
+        def kernel(panel: np.ndarray) -> PanelResult:
+            values = panel if average is None else average.transform(panel, {})
+            return PanelResult(np.sum(~np.isnan(values), axis=1))
+
+        present = sweep(raw, kernel, label="Comparing members").total > 0
+        present = present.reshape(self.n_members, -1)
+        present = present[present.any(axis=1)]
+        if self.baseline.trend is None:
+            present = present[:, np.concatenate(self.periods)]
+        if present[:, present.any(axis=0)].mean(axis=1).min() < _SAME_STEPS:
+            raise InputError(
+                "The members differ in climate and in length, so their own climatologies or "
+                "trends would hold different parts of the forced change. Give years that all "
+                "members cover as ",
+                argument("base_period"),
+                ", and no ",
+                argument("detrend"),
+                ". If they have one climate, pass ",
+                argument("climatology", None),
+                ".",
+            )
+
     def finds_difference(self, raw: Matrix, space: Space, wanted: np.ndarray) -> bool:
         """In any variable. The values are in memory or in scratch, so no file is read again."""
         n_variables = len(space.grids)
@@ -279,8 +306,8 @@ class Survey(NamedTuple):
         values, _ = self.baseline.fit(values, {})
         squares = sum_of_squares(values)
         if np.isnan(squares).any():
-            values = zero_gaps(values)
-            squares = sum_of_squares(values)
+            squares = sum_of_squares(zero_gaps(values))
+            values = _without_gaps(values, self.n_members)
         scale = np.where(wanted & (squares > 0), 1.0, np.inf)
         if self.standardize:
             scale *= np.sqrt(np.where(squares > 0, squares, 1))
@@ -316,6 +343,15 @@ class Survey(NamedTuple):
         sampling = (within - lasting) / n_periods
         standard_error = pairs.std(ddof=1) / np.sqrt(len(pairs))
         return bool(lasting > max(_STANDARD_ERRORS * standard_error, of_sampling * sampling))
+
+
+def _without_gaps(values: np.ndarray, n_members: int) -> np.ndarray:
+    """An absent member is like the others: a zero would differ from them by the forced change."""
+    by_member = values.reshape(n_members, -1, values.shape[1])
+    gaps = np.isnan(by_member)
+    count = np.maximum(n_members - gaps.sum(axis=0), 1)
+    mean = (np.where(gaps, 0, by_member).sum(axis=0) / count).astype(values.dtype)
+    return np.where(gaps, mean, by_member).reshape(values.shape)
 
 
 def _in_place(sums: np.ndarray, is_own: np.ndarray) -> np.ndarray:

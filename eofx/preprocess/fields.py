@@ -13,7 +13,7 @@ from eofx.blocks.blockwise import blockwise, blockwise_with_overlap
 from eofx.blocks.sources import working_dtype
 from eofx.blocks.workspace import workspace
 from eofx.coords.labels import average, only
-from eofx.errors import InputError
+from eofx.errors import InputError, argument
 from eofx.preprocess.data_matrix import DataMatrix
 from eofx.preprocess.filters import as_filtered, filter_attrs, known_filter
 from eofx.preprocess.options import Preprocessing, parse_options, takes_preprocessing
@@ -142,6 +142,13 @@ def fill_gaps(field: F, **options: Unpack[Preprocessing]) -> F:
             "Filtered anomalies do not give back the raw values of a gap. Fill the gaps without "
             "the filter, and filter the result."
         )
+    if selection.options.internal:
+        raise InputError(
+            "Departures from the ensemble mean do not give back the raw values of a gap. Fill the "
+            "gaps with ",
+            argument("ensemble", "auto"),
+            ".",
+        )
     return _with_gaps_filled(field, selection)
 
 
@@ -175,8 +182,14 @@ def from_factors(
     lazy: bool,
 ) -> Any:
     """The field at these rows whose scaled, centred anomalies are `series @ loadings`."""
+    filtered = filter_attrs(preprocessor.options)
     if anomalies:
         preprocessor = preprocessor.without_baseline()
+    elif preprocessor.options.internal:
+        raise InputError(
+            "The modes do not keep the ensemble mean that was removed, so they cannot give raw "
+            "values. Reconstruct the anomalies, and add the mean of the members to them."
+        )
     is_complex = preprocessor.dtype.kind == "c"
 
     def kernel(block: Block, series: np.ndarray, loadings: np.ndarray) -> np.ndarray:
@@ -185,7 +198,7 @@ def from_factors(
 
     def describe(attrs: dict) -> dict:
         kept = only(attrs, "units", "long_name") if anomalies else attrs
-        return kept | filter_attrs(preprocessor.options)
+        return kept | filtered
 
     by_row = [series.astype(loadings.dtype)]
     arrays = over_field(preprocessor, kernel, by_row, [loadings], placement, lazy)
@@ -235,7 +248,8 @@ def over_field(
         dtype = working_dtype(raw.dtype)
         if source.sampling.averages:
             raw = average(raw, source.sampling.counts, len(samples.dims) - 1)
-        results.append(blockwise(on_rows, rows, columns, dtype, raw))
+        together = preprocessor.options.internal
+        results.append(blockwise(on_rows, rows, columns, dtype, raw, all_members=together))
     return results
 
 

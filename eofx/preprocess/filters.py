@@ -134,6 +134,8 @@ def filter_attrs(options: Options) -> dict[str, str]:
     attrs = {name: span for name, span in spans.items() if span is not None}
     if attrs and (options.months or options.season):
         attrs[_FILTERED] = "before the months were picked"
+    if options.internal:  # a filter across the members, which would rescale them a second time
+        attrs["ensemble"] = "internal"
     return attrs
 
 
@@ -141,7 +143,7 @@ def as_filtered(result: F) -> F:
     """The result, marked in place as one whose attributes are true of its values."""
     arrays = result.data_vars.values() if isinstance(result, xr.Dataset) else [result]
     for array in arrays:
-        if "lowpass" in array.attrs or "highpass" in array.attrs:
+        if "lowpass" in array.attrs or "highpass" in array.attrs or says_internal(array):
             array.encoding[_AS_FILTERED] = True
     return result
 
@@ -150,7 +152,18 @@ def known_filter(array: xr.DataArray) -> dict[str, str]:
     """The attributes of a filter, unless the values were computed on since: sums keep them."""
     if _AS_FILTERED not in array.encoding and "source" not in array.encoding:
         return {}
-    return only(array.attrs, "lowpass", "highpass", _FILTERED)
+    return only(array.attrs, "lowpass", "highpass", _FILTERED, "ensemble")
+
+
+def says_internal(array: xr.DataArray) -> bool:
+    """Whether these values, or those that they were computed from, lost their ensemble mean."""
+    return str(array.attrs.get("ensemble")) == "internal"
+
+
+def is_internal(field: xr.DataArray | xr.Dataset) -> bool:
+    """Whether these very values have lost their ensemble mean."""
+    arrays = field.data_vars.values() if isinstance(field, xr.Dataset) else [field]
+    return any(says_internal(array) and "ensemble" in known_filter(array) for array in arrays)
 
 
 def still_to_filter(options: Options, array: xr.DataArray, samples: Samples) -> Options:

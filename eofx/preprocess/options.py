@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Literal, TypedDict, get_args
 
@@ -20,7 +20,7 @@ from eofx.errors import Advice, InputError, argument
 
 CycleName = Literal["auto", "monthly", "seasonal", "harmonic", "mean"]
 Climatology = CycleName | None
-Ensemble = Literal["auto", "shared", "separate"]
+Ensemble = Literal["auto", "shared", "separate", "internal"]
 Missing = float | Sequence[float] | None
 Weights = Literal["area"] | Field | tuple[Literal["area"], Field] | None
 
@@ -66,7 +66,8 @@ class Options:
     season: tuple[int, ...] | None = None
     climatology: Climatology = "auto"
     base_period: tuple[int, int] | None = None
-    ensemble: Ensemble = "auto"
+    ensemble: Ensemble = "auto"  # whose the climatology is; `internal` holds the fourth choice
+    internal: bool = False  # whether the ensemble mean is removed at each step
     center: bool = True
     detrend: int | xr.DataArray = False  # a degree, or a series
     lowpass: str | None = None
@@ -93,8 +94,9 @@ class Options:
 
     @property
     def for_whole_record(self) -> Options:
-        """Without the filter, and without what picks from the record after it."""
-        return replace(self, lowpass=None, highpass=None, years=None, months=None, season=None)
+        """Without the filter, and without what picks or removes from the record after it."""
+        unfiltered = replace(self, lowpass=None, highpass=None, internal=False)
+        return replace(unfiltered, years=None, months=None, season=None)
 
     @property
     def filter_in_words(self) -> str:
@@ -110,9 +112,11 @@ takes_preprocessing = validation.with_keywords(Preprocessing, Options())
 
 def parse_options(arguments: Mapping[str, Any]) -> Options:
     """Check each argument, once, and give it its one spelling."""
-    known = [field.name for field in fields(Options)]
-    validation.keywords(arguments, known, "The preprocessing arguments are")
+    keywords = [name for name in arguments if name != "internal"]  # which parsed options have
+    known = list(Preprocessing.__annotations__)
+    validation.keywords(keywords, known, "The preprocessing arguments are")
     given: Any = Options(**arguments)
+    ensemble = validation.choice("ensemble", given.ensemble, get_args(Ensemble))
     options = Options(
         dim=_dims(given.dim),
         lat=_latitudes(given.lat),
@@ -126,7 +130,8 @@ def parse_options(arguments: Mapping[str, Any]) -> Options:
             "climatology", given.climatology, (*get_args(CycleName), None)
         ),
         base_period=years("base_period", given.base_period),
-        ensemble=validation.choice("ensemble", given.ensemble, get_args(Ensemble)),
+        ensemble="auto" if ensemble == "internal" else ensemble,
+        internal=ensemble == "internal" or bool(given.internal),
         center=validation.choice("center", given.center, (True, False)),
         detrend=_trend(given.detrend),
         lowpass=None if given.lowpass is None else parse_span("lowpass", given.lowpass),

@@ -17,7 +17,8 @@ from eofx.coords import align, roles
 from eofx.coords.labels import Samples, Sampling, Space, sample_dims
 from eofx.errors import InputError, NoOverlapError, argument
 from eofx.linalg.regression import Regressors, squares_and_gaps
-from eofx.preprocess.filters import picked_after_filter, still_to_filter
+from eofx.preprocess.filters import is_internal, picked_after_filter, says_internal, still_to_filter
+from eofx.preprocess.internal import check_has_members, ensemble_mean
 from eofx.preprocess.options import Options
 from eofx.preprocess.pairing import Pairing, in_time_order
 from eofx.preprocess.preprocessor import Pipeline, Preprocessor
@@ -111,6 +112,10 @@ def pair_up(
     own, values = in_time_order(given)
     pooled = own.dims[len(columns) : -1]
     selection = _select_like(own, field, pooled, options)
+    inherits = says_internal(series) and options.ensemble == "auto"
+    internal = options.internal or (inherits and selection.steps.n_members > 1)
+    for_field = replace(selection.options, internal=internal and not is_internal(field))
+    selection = replace(selection, options=for_field)
     filter_first = picked_after_filter(series) or picked_after_filter(field)
     pairing = Pairing.of(own, selection.steps, lag, options, filter_first)
     _, theirs, samples = pairing.pairs
@@ -126,13 +131,16 @@ def pair_up(
         selection = replace(selection, options=picks)
     paired = pairing.of_series(values, series)
     held = [pairing.of_control(control, pooled) for control in controls]
+    if internal:
+        paired = _departures(paired, series, samples)
+        held = [_departures(*one, samples) for one in zip(held, controls, strict=True)]
 
     preprocessor, rows = Preprocessor.plan(selection)
     if preprocessor.options.ensemble == "auto":
         preprocessor = _settled(preprocessor, selection, rows, paired)
     pipeline = preprocessor.pipeline(rows).without(Centre)
     valid = ~np.isnan(np.hstack([paired, *held])).any(axis=1)
-    if preprocessor.whole_record:
+    if preprocessor.whole_record or preprocessor.options.internal:
         valid &= pipeline.gives_values(rows)
         # The last step is fitted to the shared samples, of the field and of the series alike.
         last = preprocessor.of_anomalies().at(samples).only(Baseline)
@@ -163,6 +171,14 @@ def pair_up(
         names = [str(control.name or "a series") for control in controls]
         description += f"; controlled for {', '.join(names)}"
     return Pairs(selection, rows, steps, paired[shared], description, valid)
+
+
+def _departures(values: np.ndarray, series: xr.DataArray, samples: Samples) -> np.ndarray:
+    """The values of a series without their ensemble mean, unless they have lost it already."""
+    check_has_members(samples)
+    if says_internal(series):
+        return values
+    return ensemble_mean(samples, samples).transform(values.copy(), {})
 
 
 def _after_whole_record(
@@ -256,4 +272,6 @@ def _described(count: int, samples: Samples, options: Options) -> str:
         words += " of each member"
     if options.detrends:
         words += " and trend"
+    if options.internal:
+        words += " and the ensemble mean"
     return "; ".join(filter(None, [words + " removed from both", options.filter_in_words]))

@@ -20,7 +20,8 @@ from eofx.coords.spans import Spacing, subdivided
 from eofx.errors import InputError, argument
 from eofx.linalg.regression import Regressors, squares_and_gaps
 from eofx.preprocess.ensembles import MemberBaselines, Survey, check_not_stacked, holds_runs
-from eofx.preprocess.filters import Filter, with_spans_in_time
+from eofx.preprocess.filters import Filter, is_internal, with_spans_in_time
+from eofx.preprocess.internal import EnsembleMean, check_has_members, ensemble_mean
 from eofx.preprocess.options import Ensemble, Missing, Options, parse_codes
 from eofx.preprocess.screening import SIZES, check_finite, screened
 from eofx.preprocess.select import Rows, Selection
@@ -83,8 +84,8 @@ class Pipeline(NamedTuple):
         return ~np.isnan(self.mixing().transform(ones, {})[:, 0])
 
     def mixing(self) -> Pipeline:
-        """The steps that make rows from other rows. They have no parameters."""
-        return self.without(Baseline, Scale, Centre)
+        """The steps that make rows from a member's other rows. They have no parameters."""
+        return self.without(Baseline, EnsembleMean, Scale, Centre)
 
     def only(self, *kinds: type) -> Pipeline:
         return Pipeline(tuple(step for step in self.steps if isinstance(step, kinds)))
@@ -120,6 +121,7 @@ class Preprocessor:
             self._filter(rows),
             self._months_or_season(rows),
             self._trend_of_samples(rows.samples),
+            self.ensemble_mean(rows.samples),
             self._scale(rows.samples, fitting),
             self._centring(),
         ]
@@ -133,6 +135,8 @@ class Preprocessor:
     def plan(cls, selection: Selection) -> tuple[Preprocessor, Rows]:
         """A preprocessor that has learned nothing yet, and the rows to fit it on."""
         options = replace(selection.options, mask=None, weights=None)
+        if options.internal:
+            _check_can_be_internal(selection)
         rows = selection.rows(whole_record=options.needs_neighbours)
         cycle = Cycle.of(options.climatology, rows.record)
         if cycle.kind == "harmonic" and options.months and rows.sampling is None:
@@ -170,6 +174,8 @@ class Preprocessor:
         shared = self._baseline(rows.record, fitting=True)
         survey = Survey.of(average, shared, rows.record, bool(self.options.standardize))
         differ = survey.finds_difference(raw, self.space, wanted)
+        if differ and self.options.internal:
+            survey.check_same_steps(raw)
         return self.with_ensemble("separate" if differ else "shared")
 
     def with_ensemble(self, ensemble: Ensemble) -> Preprocessor:
@@ -196,10 +202,18 @@ class Preprocessor:
     def without_baseline(self) -> Preprocessor:
         """For values whose climatology and trend are gone already, or are to stay out."""
         options = replace(self.options, climatology=None, detrend=0, ensemble="shared")
-        return replace(self, options=options, cycle=Cycle(None))
+        return replace(self, options=options, cycle=Cycle(None)).without_ensemble_mean()
+
+    def without_ensemble_mean(self) -> Preprocessor:
+        """For values that have lost it already."""
+        if not self.options.internal:
+            return self
+        return replace(self, options=replace(self.options, internal=False))
 
     def of_anomalies(self) -> Preprocessor:
         """For fitting the steps again to anomalies at the samples, as resampling does."""
+        if self.options.internal:
+            return self.without_ensemble_mean().of_anomalies()
         if not self.whole_record:
             return self
         # The cycle was fitted to the whole year. Within the samples, that leaves its level.
@@ -248,6 +262,24 @@ class Preprocessor:
 
     def n_terms(self, name: str) -> int:
         return len(self.parameters.get(name, ()))
+
+    def ensemble_mean(self, samples: Samples) -> EnsembleMean | None:
+        """After the filter and the season, so that a sample has one count of members."""
+        if not self.options.internal:
+            return None
+        return ensemble_mean(self.samples, samples)
+
+    def with_means_spent(self, n_terms: int, valid: np.ndarray) -> int:
+        """The degrees of freedom that `n_terms` of the baseline and any ensemble means take."""
+        if not self.options.internal:
+            return n_terms
+        means = ensemble_mean(self.samples, self.samples)
+        # The means hold what the members' baselines have in common.
+        n_members = int(valid.reshape(-1, self.samples.n_steps).any(axis=1).sum())
+        n_ensembles = self.samples.n_members // len(means.table)
+        if self.n_baselines == 1:
+            return means.terms_spent(valid)
+        return means.terms_spent(valid) + n_terms * max(n_members - n_ensembles, 0) // n_members
 
     def _finer_steps_averaged(self, rows: Rows) -> Average | None:
         if not rows.reading.averages:
@@ -349,6 +381,17 @@ class Preprocessor:
         if detrend:
             return polynomial_terms(detrend, self.samples, samples)
         return None
+
+
+def _check_can_be_internal(selection: Selection) -> None:
+    check_has_members(selection.samples)
+    if any(is_internal(variable.field) for variable in selection.variables):
+        raise InputError(
+            "The field has lost its ensemble mean already, and its variance would be corrected "
+            "twice. Give the raw members, or pass ",
+            argument("ensemble", "shared"),
+            ".",
+        )
 
 
 def _planned_ensemble(options: Options, record: Samples) -> Ensemble:

@@ -16,7 +16,7 @@ from eofx.coords.labels import Samples, Space
 from eofx.errors import InputError, argument
 from eofx.linalg.regression import squares_and_gaps
 from eofx.preprocess.conform import conform, with_steps_of
-from eofx.preprocess.filters import as_filtered, filter_attrs
+from eofx.preprocess.filters import as_filtered, filter_attrs, is_internal
 from eofx.preprocess.forecasts import as_forecast
 from eofx.preprocess.options import USUAL_COVERAGE, Missing
 from eofx.preprocess.preprocessor import Pipeline, Preprocessor
@@ -134,10 +134,11 @@ class NewData:
 
     def _reference(self, probes: np.ndarray) -> Pipeline:
         """The steps for the probes, were they raw values. Anomalies need not have any dates."""
+        preprocessor = self.preprocessor.without_ensemble_mean()
         if not self.are_anomalies:
-            return self.preprocessor.at(self.samples).take(probes)[0]
+            return preprocessor.at(self.samples).take(probes)[0]
         fitted = self.preprocessor.samples
-        return self.preprocessor.at(fitted).take(np.resize(_probes(fitted), len(probes)))[0]
+        return preprocessor.at(fitted).take(np.resize(_probes(fitted), len(probes)))[0]
 
 
 def project(
@@ -151,6 +152,7 @@ def project(
 ) -> xr.DataArray:
     """Lay the field out, have `solve` find its PCs, and label them."""
     preprocessor = fit.preprocessor.with_codes(missing)
+    anomalies = anomalies or (preprocessor.options.internal and is_internal(field))
     forecast = as_forecast(preprocessor.without_baseline() if anomalies else preprocessor, field)
     if forecast is not None:
         each = [

@@ -128,9 +128,12 @@ def _climatology(options: Options) -> str:
 
 
 def _ensemble(options: Options, n_members: int) -> str:
+    baseline = "climatology and trend" if options.detrends else "climatology"
+    if options.internal:
+        own = f"; each has its own {baseline}" if options.ensemble == "separate" else ""
+        return f"internal: the members' mean removed at each step, variance times n/(n-1){own}"
     if n_members == 1 or options.climatology is None:
         return ""
-    baseline = "climatology and trend" if options.detrends else "climatology"
     if options.ensemble == "separate":
         return f"separate: each of the {n_members} members has its own {baseline}"
     return f"shared: one {baseline} for the {n_members} members"

@@ -789,6 +789,10 @@ ELSEWHERE = {
     "methods/test_hilbert.py": ["hilbert._check_resolved"],
     "plot/test_overlays.py": ["overlays._position"],
     "preprocess/test_codes.py": ["screening._refusal", "data_matrix._check_not_remnant"],
+    "preprocess/test_internal.py": [
+        *("internal.check_has_members", "internal.ensemble_mean", "ensembles.check_same_steps"),
+        *("preprocessor._check_can_be_internal", "fields.fill_gaps"),
+    ],
     "preprocess/test_members.py": ["ensembles._unknown_member", "ensembles.check_not_stacked"],
     "preprocess/test_real_values.py": ["screening._dilution_refusal"],
     "results/test_new_data.py": ["steps._check_within_reach", "projection._check_covers_domain"],
