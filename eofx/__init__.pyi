@@ -32,6 +32,7 @@ from .results.calibration import Calibration as Calibration
 from .results.coupled import Coupled as Coupled
 from .results.evaluation import Evaluation as Evaluation
 from .results.modes import Modes as Modes
+from .results.skill import Skill as Skill
 from .stats.composites import composite as composite
 from .stats.maps import correlation_map as correlation_map
 from .stats.maps import regression_map as regression_map

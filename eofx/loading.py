@@ -24,6 +24,7 @@ from eofx.results.evaluation import Evaluation
 from eofx.results.migrations import migrated
 from eofx.results.modes import Modes
 from eofx.results.protocol import KIND, Groups, Result
+from eofx.results.skill import Skill
 
 _CLASSES: tuple[type[Result], ...] = (
     Modes,
@@ -41,12 +42,15 @@ _CLASSES: tuple[type[Result], ...] = (
     RotatedPairs,
     HilbertPairs,
     Calibration,
+    Skill,
     Evaluation,
 )
 _BY_KIND = {cls._kind: cls for cls in _CLASSES}
 
 
-def load(path: str | os.PathLike) -> Modes | ModesByLabel | Coupled | Calibration | Evaluation:
+def load(
+    path: str | os.PathLike,
+) -> Modes | ModesByLabel | Coupled | Calibration | Skill | Evaluation:
     """Read a result that this or any earlier release of eofx saved.
 
     Args:

@@ -14,7 +14,14 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    Result = eofx.Modes | eofx.ModesByLabel | eofx.Coupled | eofx.Calibration | eofx.Evaluation
+    Result = (
+        eofx.Modes
+        | eofx.ModesByLabel
+        | eofx.Coupled
+        | eofx.Calibration
+        | eofx.Evaluation
+        | eofx.Skill
+    )
 
 _KINDS = ("page", "patterns", "pcs", "scree", "biplot")
 _MODES_SHOWN = 3
@@ -39,6 +46,8 @@ def of_result(
         kind = "page"  # which shows nothing else
     if isinstance(result, eofx.Calibration) and modes:
         raise InputError("The figure of a calibration shows no modes. Leave out --mode.")
+    if isinstance(result, eofx.Skill) and modes:
+        raise InputError("The maps of skill show no modes. Leave out --mode.")
     if overlays and (isinstance(result, eofx.Calibration) or kind not in ("page", "patterns")):
         raise InputError("This figure has no patterns. Leave out --contours and --vectors.")
     draw: Callable[..., Axes | Figure] = result.plot

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Unpack
 
@@ -13,6 +13,7 @@ from eofx import validation
 from eofx.blocks.matrix import double
 from eofx.coords.decode import Field
 from eofx.errors import InputError
+from eofx.inference import cross_validation
 from eofx.linalg.cross import RIDGE, Factor, cross_svd, squared_norm
 from eofx.methods import coupled_rotation
 from eofx.preprocess.data_matrix import DEFAULT_MODES, DataMatrix
@@ -22,11 +23,8 @@ from eofx.results import coupled
 from eofx.results.coupled import Coupled, Pairs, Side, with_signs
 from eofx.results.decomposition import Decomposition
 from eofx.results.modes import Modes
-from eofx.stats import sample_size
 from eofx.stats.lattice import Lattice
-
-MOST_PCS = 20  # kept by default, and for the test of significance
-SAMPLES_PER_PC = 10  # effective ones; noise then gives canonical correlations near 0.6
+from eofx.stats.pcr import MOST_PCS, default_count
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +34,7 @@ class MCAPairs(Coupled):
     _kind = "mca"
 
     significance = coupled.significance
+    cross_validate = cross_validation.of_pairs
     rotate = coupled_rotation.rotate
 
 
@@ -46,6 +45,7 @@ class WhitenedPairs(Coupled):
     _kind = "whitened pairs"
 
     significance = coupled.significance
+    cross_validate = cross_validation.of_pairs
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +56,8 @@ class Reduced:
     factor: Factor
     pcs: np.ndarray  # the factor's leading principal components
     squares: np.ndarray | None  # the sums of squares that they had, if they were whitened
+    # What was asked for, where the data chose the count: each fold must choose again.
+    asked: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
 
     @property
     def most_modes(self) -> int:
@@ -239,24 +241,22 @@ _compressed = partial(_whole, compress=True)
 def _whitening(n_pcs: Any) -> _Reduce:
     n_pcs = validation.count_or_fraction("n_pcs", n_pcs)
 
-    def whitened(data: DataMatrix, _: int) -> Reduced:
+    def whitened(data: DataMatrix, n_modes: int) -> Reduced:
         wanted = n_pcs or MOST_PCS
         if isinstance(wanted, int):
             wanted = min(wanted, max(data.max_rank, 1))
         svd = data.svd(wanted)
-        count = _default_count(data, svd.u) if n_pcs is None else len(svd.squares)
+        count = len(svd.squares)
+        if n_pcs is None:
+            count = default_count(svd.u[data.valid], Lattice.of(data.samples, data.valid))
         pcs = svd.u[:, :count] * data.divisor**0.5
-        return Reduced(data, Factor.of(pcs, data.matrix.work), pcs, svd.squares[:count])
+        factor = Factor.of(pcs, data.matrix.work)
+        asked = {}
+        if not isinstance(n_pcs, int):
+            asked = {"n_pcs_asked": n_pcs or "default", "n_modes_asked": n_modes}
+        return Reduced(data, factor, pcs, svd.squares[:count], asked=asked)
 
     return whitened
-
-
-def _default_count(data: DataMatrix, pcs: np.ndarray) -> int:
-    """Chance correlations arise with any of the PCs kept, so their mean persistence counts."""
-    sizes = sample_size.for_variance(pcs[data.valid], Lattice.of(data.samples, data.valid))
-    counts = np.arange(1, pcs.shape[1] + 1)
-    n_effective = counts / np.cumsum(1 / sizes)
-    return int(counts[counts * SAMPLES_PER_PC <= n_effective].max(initial=2))
 
 
 def _check_degrees_of_freedom(*sides: Reduced) -> None:
@@ -330,7 +330,7 @@ def _side(method: str, side: Reduced, series: np.ndarray, partner: np.ndarray) -
         solver = side.solver(own)
         loadings = homogeneous
         filters = np.nan_to_num(filters * data.weights.values).astype(dtype)
-        more = {"filters": filters, "details": {"n_pcs": len(side.squares)}}
+        more = {"filters": filters, "details": {"n_pcs": len(side.squares), **side.asked}}
 
     variances = np.nansum(np.abs(loadings) ** 2 * data.weights.values, axis=1)
     loadings = loadings.astype(dtype)

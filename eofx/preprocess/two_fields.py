@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from eofx.blocks.workspace import workspace
+from eofx.blocks.workspace import Workspace, workspace
 from eofx.coords import align
 from eofx.coords.calendars import YEAR
 from eofx.coords.decode import Field
@@ -19,8 +19,8 @@ from eofx.preprocess.options import Options, Preprocessing, parse_options
 from eofx.preprocess.select import Selection, select
 from eofx.preprocess.steps import Cycle
 
-_LEFT = "For the left field"
-_RIGHT = "For the right field"
+LEFT = "For the left field"
+RIGHT = "For the right field"
 _NAMES = ("left field", "right field")
 
 
@@ -31,14 +31,14 @@ def options_of_both(
     for name in ("center", "max_memory"):
         if name in left or name in right:
             raise InputError(f"{name}= holds for both fields. Pass it as an argument of its own.")
-    with concerning(_LEFT):
+    with concerning(LEFT):
         ours = parse_options({**shared, **left})
-    with concerning(_RIGHT):
+    with concerning(RIGHT):
         theirs = parse_options({**shared, "months": None, "season": None, **right})
-    return _with_season_of(ours, theirs, -lag), _with_season_of(theirs, ours, lag)
+    return with_season_of(ours, theirs, -lag), with_season_of(theirs, ours, lag)
 
 
-def _with_season_of(options: Options, other: Options, lag: int) -> Options:
+def with_season_of(options: Options, other: Options, lag: int) -> Options:
     """With the other field's season, `lag` months later, for want of its own."""
     if options.season or not other.season:
         return options
@@ -51,18 +51,11 @@ def paired_matrices(
     left: Field, right: Field, lag: int, options: tuple[Options, Options]
 ) -> Iterator[tuple[DataMatrix, DataMatrix]]:
     """The rows of the two matrices are paired, and the same ones are empty in both."""
-    first, second = _select_both(left, right, options)
-    if first.options.season:
-        first, second = _by_season(first, second, lag)
-    else:
-        first, second = _by_step(first, second, lag)
-
+    first, second = paired(*_select_both(left, right, options), lag)
     with workspace(first.options.max_memory) as work:
-        half = work
-        if work.max_memory is not None:
-            half = replace(work, max_memory=work.max_memory // 2)
+        half = halved(work)
         both = []
-        for subject, selection in ((_LEFT, first), (_RIGHT, second)):
+        for subject, selection in ((LEFT, first), (RIGHT, second)):
             with concerning(subject):
                 _check_base_period(selection)
                 both.append(DataMatrix.read(selection, half))
@@ -74,12 +67,26 @@ def paired_matrices(
         yield both[0].take(valid), both[1].take(valid)
 
 
+def paired(first: Selection, second: Selection, lag: int) -> tuple[Selection, Selection]:
+    """Each with only the samples that have a partner in the other, in the same order."""
+    if first.options.season:
+        return _by_season(first, second, lag)
+    return _by_step(first, second, lag)
+
+
+def halved(work: Workspace) -> Workspace:
+    """The share of each field."""
+    if work.max_memory is None:
+        return work
+    return replace(work, max_memory=work.max_memory // 2)
+
+
 def _select_both(
     left: Field, right: Field, options: tuple[Options, Options]
 ) -> tuple[Selection, Selection]:
-    with concerning(_LEFT):
+    with concerning(LEFT):
         first = select(left, options[0])
-    with concerning(_RIGHT):
+    with concerning(RIGHT):
         second = select(right, options[1])
     members = first.samples.dims[:-1]
     if members != second.samples.dims[:-1]:
@@ -92,7 +99,7 @@ def _select_both(
             f"The fields' labels along {list(members)} differ. Select the same members of both."
         )
     if members:
-        with concerning(_RIGHT):
+        with concerning(RIGHT):
             second = select(align.with_members_of(first.samples, right, members), options[1])
     if any(variable.field.dtype.kind == "c" for variable in first.variables + second.variables):
         raise TypeError("Coupled modes need real fields. Give u and v as variables of a Dataset.")

@@ -14,7 +14,7 @@ from eofx import validation
 from eofx.blocks.workspace import Size, workspace
 from eofx.coords import align
 from eofx.coords.decode import Field
-from eofx.coords.labels import Space
+from eofx.coords.labels import Samples, Space
 from eofx.errors import InputError, NotApplicableError
 from eofx.plot.options import StyleOptions, takes_style
 from eofx.preprocess.conform import conform, with_steps_of
@@ -51,6 +51,8 @@ _WHERE_TO_FIND = {
     "result of mca, cca or rda, before any rotation",
     "rotate": "It needs the real, orthogonal singular vectors of both fields. Rotate the result "
     "of mca",
+    "cross_validate": "Each fold repeats the analysis, which mca, cca and rda can. Call it on "
+    "their result, before any rotation",
 }
 
 
@@ -234,15 +236,7 @@ class Coupled:
         count = validation.leading_modes(n_modes, self.n_modes)
         left = self._left.fit
         right = self._right.fit
-        given = conform(left.preprocessor, field, left.weights.used)[0].samples
-        for dim in set(lead_dims(field)) & set(given.dims[:-1]):
-            raise InputError(
-                f"Predict each {dim!r} on its own, with its valid time as the time axis."
-            )
-        samples = align.partners(given, left.samples.timeline, right.samples.timeline, self.lag)
-        with workspace(max_memory) as work:
-            work.require(2 * len(samples) * right.loadings[0].nbytes, "The prediction")
-
+        samples = later_samples(left, right, self.lag, field, max_memory, copies=2)
         pcs = self.left.project(
             field, anomalies=from_anomalies, missing=missing, max_memory=max_memory
         )
@@ -439,6 +433,19 @@ def significance(
     )
 
 
+def later_samples(
+    left: Decomposition, right: Decomposition, lag: int, field: Field, max_memory: Size, copies: int
+) -> Samples:
+    """Those that a left field predicts. So many `copies` of the right field there must fit."""
+    given = conform(left.preprocessor, field, left.weights.used)[0].samples
+    for dim in set(lead_dims(field)) & set(given.dims[:-1]):
+        raise InputError(f"Predict each {dim!r} on its own, with its valid time as the time axis.")
+    samples = align.partners(given, left.samples.timeline, right.samples.timeline, lag)
+    with workspace(max_memory) as work:
+        work.require(copies * len(samples) * right.loadings[0].nbytes, "The prediction")
+    return samples
+
+
 def with_signs(pairs: Pairs, before: Decomposition, after: Decomposition) -> Pairs:
     """Both sides turned as one of them was, from `before` to `after`."""
     signs = phase_of(np.nansum(before.series * after.series.conj(), axis=0))
@@ -491,7 +498,7 @@ def _map(side: Side, index: int, kind: Kind) -> Field:
 
 
 def _facts(fit: Decomposition) -> dict[str, str]:
-    details = dict(fit.details)
+    details = {name: value for name, value in fit.details.items() if not name.endswith("_asked")}
     n_pcs = details.pop("n_pcs", None)
     facts = summary.facts(replace(fit, details=details))
     if n_pcs:

@@ -56,6 +56,8 @@ _WHERE_TO_FIND = {
     "noise_variance": "It comes from ppca",
     "log_likelihood": "It comes from ppca",
     "pc_uncertainty": "It comes from ppca, and does not survive rotation",
+    "cross_validate": "Each fold fits plain EOFs again. Call it on the modes that fit() returns "
+    "for real data",
     "outliers": "It comes from robust",
 }
 

@@ -13,6 +13,8 @@ from eofx.errors import InputError
 from eofx.stats import sample_size
 from eofx.stats.lattice import Lattice
 
+MOST_PCS = 20  # that CCA keeps by default, and for its test of significance
+SAMPLES_PER_PC = 10  # effective ones; noise then gives canonical correlations near 0.6
 N_BLOCKS = 5
 _FEWEST_YEARS = 4  # of a calendar month, to tell its variance
 _LEAST_VARIANCE = 1e-6  # of a month, over that of all: a constant month still has a logarithm
@@ -134,6 +136,14 @@ class Problem(NamedTuple):
             np.mean(np.abs(misses) <= half, axis=0)[1:],
         ]
         return np.where(np.isnan(squares[1:]), np.nan, scores)
+
+
+def default_count(pcs: np.ndarray, lattice: Lattice) -> int:
+    """Chance correlations arise with any of the PCs kept, so their mean persistence counts."""
+    sizes = sample_size.for_variance(pcs, lattice)
+    counts = np.arange(1, pcs.shape[1] + 1)
+    n_effective = counts / np.cumsum(1 / sizes)
+    return int(counts[counts * SAMPLES_PER_PC <= n_effective].max(initial=2))
 
 
 def _monthly_variance(residuals: np.ndarray, lattice: Lattice) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,370 @@
+"""Cross-validated forecasts of one field from another: CCA, MCA, RDA and regression on PCs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from eofx import validation
+from eofx.blocks.workspace import Size, workspace
+from eofx.coords import align
+from eofx.coords.decode import Field
+from eofx.coords.spans import Spacing
+from eofx.errors import InputError, concerning
+from eofx.inference.refit import (
+    Forecast,
+    Pcs,
+    Record,
+    Refit,
+    check_steps_like,
+    selection_like,
+)
+from eofx.inference.verification import Verification, count_table, outlook
+from eofx.linalg import prediction
+from eofx.linalg.prediction import Components, Regression
+from eofx.preprocess import two_fields
+from eofx.preprocess.options import Preprocessing, parse_options
+from eofx.preprocess.select import Selection, select
+from eofx.preprocess.two_fields import LEFT, RIGHT
+from eofx.preprocess.weights import RawWeights, raw_weights
+from eofx.results import summary
+from eofx.results.coupled import Coupled
+from eofx.results.decomposition import Decomposition
+from eofx.results.modes import Modes, decomposition_of
+from eofx.results.skill import Model, Skill
+from eofx.stats import folds, pcr
+from eofx.stats.folds import Fold, Scheme
+from eofx.stats.lattice import Lattice
+
+_METHODS = {"cca": prediction.cca, "mca": prediction.mca, "rda": prediction.rda}
+# What a target takes from the predictor's fit, unless it is given its own.
+_INHERITED = ("base_period", "center", "detrend", "lowpass", "highpass")
+
+Chosen = tuple[Selection, RawWeights]
+# How many PCs a field keeps: a count, a fraction of its variance, "default" or "all".
+Truncation = int | float | str
+
+
+class Counts(NamedTuple):
+    """None stands for all PCs."""
+
+    n_modes: int
+    left_pcs: int | None
+    right_pcs: int | None
+
+
+class Plan(NamedTuple):
+    """What was asked of a method, as opposed to what the whole record made of it."""
+
+    name: str
+    method: prediction.Method
+    n_modes: int
+    left: Truncation
+    right: Truncation
+    chooses: bool  # among all counts up to those
+
+
+class Trained(NamedTuple):
+    """The regression of one fold."""
+
+    counts: Counts
+    spectrum: Components  # of the predictor
+    series: np.ndarray  # (training rows, modes): the predictors
+    solver: np.ndarray  # (modes, training rows)
+    trials: list[Forecast]  # of training rows, each from the others
+
+
+def of_pairs(
+    self: Coupled,
+    left: Field,
+    right: Field,
+    *,
+    leave_out: int | None = None,
+    block: int | None = None,
+    choose: bool = False,
+    max_memory: Size = None,
+) -> Skill:
+    """Predict the right field from the left in years that are held out, and score the forecasts.
+
+    Each fold repeats the whole analysis, with its options, on the training years: climatology,
+    trend, scale, gap fill, EOFs, the default or fractional `n_pcs`, and the coupled modes.
+
+    Args:
+        left, right: The raw fields that were analysed.
+        leave_out: Hold out a window of so many years, centred on each year in turn. By default 5.
+        block: Instead, hold out consecutive blocks of so many years, and predict all of each.
+        choose: Choose the numbers of modes and PCs, up to those of the analysis, by another
+            cross-validation within each fold's training years.
+        max_memory: As in `fit`. By default that of the analysis.
+
+    Returns:
+        The hindcast with its tercile probabilities and maps of skill. Its `predict` makes new
+        forecasts in the same way.
+
+    Examples:
+        >>> import eofx
+        >>> heights = eofx.datasets.sample()
+        >>> west, east = heights.sel(lon=slice(None, -20)), heights.sel(lon=slice(0, None))
+        >>> skill = eofx.cca(west, east, n_pcs=4).cross_validate(west, east, block=13)
+        >>> bool(skill.correlation.mean() > 0.5)
+        True
+
+    References:
+        Barnston and van den Dool (1993), A degeneracy in cross-validated skill in regression-based
+        forecasts, J. Climate 6, 963-977.
+    """
+    scheme = Scheme.of(leave_out, block)
+    choose = validation.choice("choose", choose, (False, True))
+    ours = decomposition_of(self.left)
+    theirs = decomposition_of(self.right)
+    with concerning(LEFT):
+        first, left_weights = selection_like(ours, left)
+    with concerning(RIGHT):
+        second, right_weights = selection_like(theirs, right)
+    first, second = two_fields.paired(first, second, self.lag)
+    check_steps_like(ours, first)
+    check_steps_like(theirs, second)
+
+    n_modes = {**ours.details, **theirs.details}.get("n_modes_asked", self.n_modes)
+    method = _METHODS[self.method]
+    name = self.method.upper()
+    plan = Plan(name, method, n_modes, _truncation(ours), _truncation(theirs), choose)
+    max_memory = max_memory or ours.preprocessor.options.max_memory
+    both = ((first, left_weights), (second, right_weights))
+    return _cross_validate(*both, self.lag, plan, scheme, max_memory)
+
+
+def of_modes(
+    self: Modes,
+    field: Field,
+    target: Field,
+    n_modes: int | None = None,
+    *,
+    lag: int = 0,
+    leave_out: int | None = None,
+    block: int | None = None,
+    target_options: Preprocessing | None = None,
+    max_memory: Size = None,
+) -> Skill:
+    """Regress each cell of a target on the leading PCs, and score it on years that are held out.
+
+    Each fold fits the climatology, trend, scale, gap fill, EOFs and regression again.
+
+    Args:
+        field: The raw field that was fitted.
+        target: A field on any grid, or a table of stations.
+        n_modes: How many leading PCs to use. By default each fold chooses, up to the number
+            fitted, by another cross-validation within its training years.
+        lag: How much later the target is, as in `mca`.
+        leave_out, block: As in `cross_validate` of coupled modes.
+        target_options: The target's preprocessing, as `{"lat": (5, 35), "season": "JJAS"}`. By
+            default it has the fit's base period, trend and filter, and its season `lag` later.
+        max_memory: As in `fit`. By default that of the fit.
+
+    Returns:
+        The hindcast with its tercile probabilities and maps of skill. Its `predict` makes new
+        forecasts in the same way.
+
+    Examples:
+        >>> import eofx
+        >>> heights = eofx.datasets.sample()
+        >>> west, east = heights.sel(lon=slice(None, -20)), heights.sel(lon=slice(0, None))
+        >>> skill = west.eof.fit(6).cross_validate(west, east, block=13)
+        >>> skill.predict(west[-1]).prediction.dims
+        ('lat', 'lon')
+    """
+    scheme = Scheme.of(leave_out, block)
+    lag = validation.whole("lag", lag, "one whole number of steps")
+    fit = decomposition_of(self)
+    count = validation.leading_modes(n_modes, fit.n_modes)
+    first, weights = selection_like(fit, field)
+    check_steps_like(fit, first)
+    with concerning("For the target"):
+        second = _target_selection(first, target, lag, target_options or {})
+    if second.options.season and not first.options.season:
+        season = two_fields.with_season_of(first.options, second.options, -lag)
+        first = selection_like(fit, field, season)[0]
+    first, second = two_fields.paired(first, second, lag)
+    if Spacing.of(first.samples) != Spacing.of(fit.samples) and first.options.climatology:
+        # Pairing has averaged the predictor, and the means need a climatology of their own kind.
+        first = replace(first, options=replace(first.options, climatology="auto"))
+
+    plan = Plan("regression on PCs", prediction.pcr, count, count, "all", n_modes is None)
+    max_memory = max_memory or fit.preprocessor.options.max_memory
+    both = ((first, weights), (second, raw_weights(second)))
+    return _cross_validate(*both, lag, plan, scheme, max_memory)
+
+
+def _target_selection(first: Selection, target: Field, lag: int, own: Preprocessing) -> Selection:
+    members = first.samples.dims[:-1]
+    arguments = {name: getattr(first.options, name) for name in _INHERITED}
+    if members:
+        arguments["dim"] = first.samples.dims
+    options = two_fields.with_season_of(parse_options({**arguments, **own}), first.options, lag)
+    second = select(target, options)
+    if members:
+        return select(align.with_members_of(first.samples, target, members), options)
+    if second.samples.dims[:-1]:
+        raise InputError("The target pools members, and the fit does not. Pool the same ones.")
+    return second
+
+
+def _truncation(fit: Decomposition) -> Truncation:
+    """Files from before the request was saved have only its outcome."""
+    return fit.details.get("n_pcs_asked", fit.details.get("n_pcs", "all"))
+
+
+def _cross_validate(
+    predictor: Chosen, target: Chosen, lag: int, plan: Plan, scheme: Scheme, max_memory: Size
+) -> Skill:
+    with workspace(max_memory) as work:
+        half = two_fields.halved(work)
+        with concerning(LEFT):
+            left = Record.read(*predictor, half)
+        with concerning(RIGHT):
+            right = Record.read(*target, half)
+        rows = np.flatnonzero(left.valid & right.valid)
+        all_folds = [_apart(fold, left, right) for fold in scheme.folds(right.years, rows)]
+
+        verification = Verification(right)
+        chosen = []
+        for fold in all_folds:
+            ours = left.refit(fold)
+            theirs = right.refit(fold)
+            trained = _train(plan, ours, theirs)
+            series = ours.project(trained.spectrum, trained.series)
+            forecast = Forecast(fold.test, series, trained.solver, fold.train)
+            verification.add(theirs, forecast, trained.trials)
+            chosen.append(trained.counts)
+
+        counts = _used_counts(plan, chosen)
+        title = f"Cross-validated {plan.name} of {_names(right)} from {_names(left)}"
+        facts = _facts(plan, scheme, right, len(all_folds))
+        skill = verification.skill(title, facts, count_table(right, all_folds, **counts))
+        return replace(skill, _model=_model(plan, left, right, rows, lag))
+
+
+def _apart(fold: Fold, left: Record, right: Record) -> Fold:
+    """No training row may hold any of the time that is predicted, in either field."""
+    for record in (left, right):
+        fold = folds.without_overlap(fold, right.samples, record.samples)
+    train = np.intersect1d(left.narrowed(fold).train, right.narrowed(fold).train)
+    return fold._replace(train=train)
+
+
+def _model(plan: Plan, left: Record, right: Record, rows: np.ndarray, lag: int) -> Model:
+    ours = left.refit(Fold.on_all(rows), on_grid=True)
+    theirs = right.refit(Fold.on_all(rows), on_grid=True)
+    trained = _train(plan, ours, theirs)
+    filters, loadings, _ = ours.maps(trained.spectrum, trained.series)
+    responses, chances = outlook(theirs, trained.solver, trained.trials)
+    predictor = ours.decomposition("predictor", trained.series, loadings, filters)
+    target = theirs.decomposition("response", trained.series, responses, None)
+    return Model(Modes(predictor), Modes(target), lag, chances)
+
+
+def _train(plan: Plan, left: Refit, right: Refit) -> Trained:
+    """Nothing here sees a row that is held out."""
+    ours, left_count = _reduced(left, plan.left)
+    theirs, right_count = _reduced(right, plan.right)
+    counts = Counts(plan.n_modes, left_count, right_count)
+    inner_folds = folds.blocks(right.record.years, right.fold.train)
+    inner = list(zip(left.inner(ours, inner_folds), right.inner(theirs, inner_folds), strict=True))
+    if plan.chooses:
+        counts = min(_candidates(plan, counts), key=lambda each: _error(plan, each, inner))
+    _check_degrees_of_freedom(counts, left, right)
+
+    weights, solver = _regression(plan, counts, ours, theirs)
+    series = ours.series[:, : len(weights)] @ weights
+    trials = [_trial(plan, counts, *both) for both in inner]
+    return Trained(counts._replace(n_modes=len(solver)), ours, series, solver, trials)
+
+
+def _reduced(refit: Refit, wanted: Truncation) -> tuple[Components, int | None]:
+    """A field's PCs in this fold, and how many of them it keeps."""
+    if isinstance(wanted, int):
+        spectrum = refit.spectrum(wanted)
+        return spectrum, min(wanted, len(spectrum.variances))
+    if wanted == "default":
+        spectrum = refit.spectrum(pcr.MOST_PCS)
+        is_training = np.isin(np.arange(len(refit.record.samples)), refit.fold.train)
+        lattice = Lattice.of(refit.record.samples, is_training)
+        count = pcr.default_count(spectrum.series[:, : pcr.MOST_PCS], lattice)
+        return spectrum, min(count, len(spectrum.variances))
+    spectrum = refit.spectrum(None)
+    if isinstance(wanted, str):
+        return spectrum, None
+    reached = np.cumsum(spectrum.variances) * refit.divisor / refit.total >= wanted
+    return spectrum, min(int(np.sum(~reached)) + 1, len(reached))
+
+
+def _candidates(plan: Plan, most: Counts) -> Iterator[Counts]:
+    """The simplest first, so that it wins a tie."""
+    if plan.method is prediction.pcr:
+        yield from (Counts(count, count, None) for count in range(1, (most.left_pcs or 1) + 1))
+        return
+    left = [None] if most.left_pcs is None else range(1, most.left_pcs + 1)
+    right = [None] if most.right_pcs is None else range(1, most.right_pcs + 1)
+    for left_pcs, right_pcs in itertools.product(left, right):
+        most_modes = min(count for count in (most.n_modes, left_pcs, right_pcs) if count)
+        yield from (Counts(count, left_pcs, right_pcs) for count in range(1, most_modes + 1))
+
+
+def _regression(plan: Plan, counts: Counts, left: Components, right: Components) -> Regression:
+    return plan.method(left.first(counts.left_pcs), right.first(counts.right_pcs), counts.n_modes)
+
+
+def _trial(plan: Plan, counts: Counts, left: Pcs, right: Pcs) -> Forecast:
+    weights, solver = _regression(plan, counts, left.components, right.components)
+    return Forecast(left.fold.test, left.test[:, : len(weights)] @ weights, solver, left.fold.train)
+
+
+def _error(plan: Plan, counts: Counts, inner: list[tuple[Pcs, Pcs]]) -> float:
+    """The weighted sum of squared errors in the inner folds, as far as the counts change it."""
+    total = 0.0
+    for left, right in inner:
+        trial = _trial(plan, counts, left, right)
+        errors = trial.series @ (trial.solver @ right.train) - right.test
+        total += np.sum(errors**2 @ right.variances)
+    return total
+
+
+def _check_degrees_of_freedom(counts: Counts, left: Refit, right: Refit) -> None:
+    n_pcs = (counts.left_pcs or 0) + (counts.right_pcs or 0)
+    n_terms = max(np.linalg.matrix_rank(one.record.design[one.fold.train]) for one in (left, right))
+    free = len(left.fold.train) - n_terms
+    if n_pcs > free - (counts.right_pcs is None):
+        raise InputError(
+            f"A fold has {free} degrees of freedom, too few for {n_pcs} PCs: they would fit any "
+            "data. Use fewer PCs, hold out fewer years, or give a longer record."
+        )
+
+
+def _used_counts(plan: Plan, chosen: list[Counts]) -> dict[str, list[int]]:
+    by_name = dict(zip(Counts._fields, map(list, zip(*chosen, strict=True)), strict=True))
+    if plan.method is prediction.pcr:
+        del by_name["left_pcs"]  # they are the modes
+    return {name: counts for name, counts in by_name.items() if None not in counts}
+
+
+def _names(record: Record) -> str:
+    return ", ".join(str(grid.name or "unnamed field") for grid in record.grid.space.grids)
+
+
+def _facts(plan: Plan, scheme: Scheme, target: Record, n_folds: int) -> dict[str, str]:
+    samples = target.samples
+    facts = {
+        "samples": summary.counted(len(samples), "sample"),
+        "held out": f"{scheme.describe(samples)}: {n_folds} folds",
+    }
+    if samples.timeline is not None:
+        facts["samples"] = f"{len(samples)}, {samples.timeline.summary()}"
+    if target.preprocessor.options.detrends:
+        facts["trend"] = "refitted in each fold, and not counted as skill"
+    if plan.chooses:
+        facts["choice"] = f"by {folds.N_BLOCKS} blocks within each fold"
+    return facts

@@ -1,0 +1,210 @@
+"""Take each fold's forecast back to the grid, give it probabilities, and score it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from eofx.blocks.matrix import PanelResult, as_slice, sweep, zero_gaps
+from eofx.coords.labels import only
+from eofx.inference.refit import Forecast, Recipe, Record, Refit, Training
+from eofx.preprocess.preprocessor import Pipeline
+from eofx.preprocess.steps import Scale
+from eofx.results.skill import Outlook, Scores, Skill, labelled_forecast
+from eofx.stats import skill
+from eofx.stats.folds import Fold
+from eofx.stats.skill import Terciles
+
+_ARRAYS_HELD = 8  # of the target's size: the result's five, the errors, and two to work in
+
+
+class Verification:
+    """Collects the forecasts of one field, fold by fold."""
+
+    def __init__(self, record: Record) -> None:
+        matrix = record.grid.matrix
+        shape = (len(record.samples), matrix.n_columns)
+        n_bytes = _ARRAYS_HELD * math.prod(shape) * matrix.dtype.itemsize
+        matrix.work.require(n_bytes, "The hindcast with its probabilities")
+        self._record = record
+        self._at_samples = record.preprocessor.at(record.samples)
+        self._seasons = skill.seasons_of(record.samples)
+        self._prediction = np.full(shape, np.nan, matrix.dtype)
+        self._errors = np.full(shape, np.nan, matrix.dtype)
+        self._category = np.full(shape, np.nan, matrix.dtype)
+        self._probability = np.full((3, *shape), np.nan, matrix.dtype)
+        self._ranked_scores = np.zeros((2, matrix.n_columns))  # the forecasts', and the climate's
+
+    def add(self, refit: Refit, forecast: Forecast, trials: Sequence[Forecast]) -> None:
+        """`trials` forecast training rows from other training rows: their errors set the spread."""
+        rows = forecast.rows
+        if not rows.size:
+            return
+        climate = Climate.of(refit, trials)
+        back = self._at_samples.take(rows)[0]
+        kernel = partial(_verified, refit.recipe, forecast, climate, self._seasons[rows], back)
+        found = refit.on_grid(kernel)
+        self._prediction[rows] = found["prediction"]
+        self._errors[rows] = found["errors"]
+        self._category[rows] = found["category"]
+        self._probability[:, rows] = found["probability"]
+        self._ranked_scores += zero_gaps(found["ranked_scores"])
+
+    def skill(self, title: str, facts: Mapping[str, str], counts: xr.Dataset) -> Skill:
+        """`counts` are the numbers of modes, over `fold`."""
+        record = self._record
+        space = record.grid.space
+        samples = record.samples
+        correlation, rmse = self._correlation_and_rmse()
+        rpss = skill.skill_score(*self._ranked_scores)
+
+        def in_own_units(attrs: dict) -> dict:
+            return {**only(attrs, "units"), "long_name": "root-mean-square error"}
+
+        def named(name: str) -> dict:
+            return {"long_name": name, "units": "1"}
+
+        observed = named("tercile observed: -1 below normal, 0 normal, 1 above")
+        scores = Scores(
+            *labelled_forecast(space, samples, self._prediction, self._probability),
+            category=space.label_field(self._category, samples, lambda _: observed),
+            correlation=space.label(correlation, describe=lambda _: named("correlation")),
+            rmse=space.label(rmse, describe=in_own_units),
+            rpss=space.label(rpss, describe=lambda _: named("ranked probability skill score")),
+            weights=space.label(record.grid.weights, describe=lambda _: named("weight in means")),
+        )
+        return Skill(scores, counts, title, dict(facts))
+
+    def _correlation_and_rmse(self) -> tuple[np.ndarray, np.ndarray]:
+        """Both series lose one climatology and trend, of all years, so that neither is skill.
+
+        Were each fold's own taken from both, its error would be common to them and pass for skill.
+        """
+        record = self._record
+        rows = np.flatnonzero(record.valid)
+        recipe = record.recipe(Fold.on_all(rows))
+        scale = self._at_samples.only(Scale).take(rows)[0]
+
+        def kernel(panel: np.ndarray, errors: np.ndarray) -> PanelResult:
+            observed = scale.inverse(*recipe.fit(panel))
+            correlation = skill.correlation(observed + errors[rows], observed)
+            return PanelResult(by_column={"correlation": correlation, "rmse": skill.rms(errors)})
+
+        found = sweep(record.grid.matrix, kernel, self._errors, label="Scoring").by_column
+        return found["correlation"], found["rmse"]
+
+
+def count_table(record: Record, folds: Sequence[Fold], **counts: Sequence[int]) -> xr.Dataset:
+    """Numbers of modes over `fold`, which is labelled by the first year that each predicts."""
+    years = [record.years[fold.test].min() for fold in folds]
+    variables = {
+        name: ("fold", np.array(values), {"long_name": f"{name} in each fold"})
+        for name, values in counts.items()
+    }
+    return xr.Dataset(variables, {"fold": ("fold", years, {"long_name": "first year predicted"})})
+
+
+def outlook(
+    refit: Refit, solver: np.ndarray, trials: Sequence[Forecast]
+) -> tuple[np.ndarray, Outlook]:
+    """The maps `solver @ anomalies`, and what turns a new forecast into probabilities."""
+    climate = Climate.of(refit, trials)
+    seasons = np.unique(climate.seasons)
+
+    def kernel(_: np.ndarray, training: Training) -> dict[str, np.ndarray]:
+        each = climate.by_season(training, seasons)
+        return {
+            "maps": solver.astype(training.values.dtype) @ training.values,
+            "spread": np.array([spread for spread, _ in each]),
+            "bounds": np.array([terciles.bounds for _, terciles in each]),
+        }
+
+    found = refit.on_grid(kernel)
+    return found["maps"], Outlook(seasons, found["spread"], found["bounds"])
+
+
+class Climate(NamedTuple):
+    """How a fold's training rows give the terciles, and the spread of the errors."""
+
+    seasons: np.ndarray  # of the training rows
+    trials: list[tuple[np.ndarray, np.ndarray, np.ndarray]]  # places among those, series, solver
+
+    @classmethod
+    def of(cls, refit: Refit, trials: Sequence[Forecast]) -> Climate:
+        """Each trial also forecasts the climatology and trend, whose errors count too."""
+        train = refit.fold.train
+        design = refit.record.design
+        whole = []
+        for trial in trials:
+            known = ~np.isnan(trial.series).any(axis=1)
+            rows = trial.rows[known]
+            own = np.vstack([trial.solver, np.linalg.pinv(design[trial.train], 1e-10)])
+            solver = np.zeros((len(own), len(train)))
+            solver[:, np.searchsorted(train, trial.train)] = own
+            series = np.hstack([trial.series[known], design[rows]])
+            whole.append((np.searchsorted(train, rows), series, solver))
+        return cls(skill.seasons_of(refit.record.samples)[train], whole)
+
+    def by_season(
+        self, training: Training, wanted: np.ndarray
+    ) -> list[tuple[np.ndarray, Terciles]]:
+        """The spread and the terciles of each of these seasons, from the values present."""
+        values, gaps, _ = training
+        present = values if gaps is None else np.where(gaps, np.nan, values)
+        errors = np.full_like(values, np.nan)
+        for places, series, solver in self.trials:
+            maps = solver.astype(values.dtype) @ values
+            errors[places] = present[as_slice(places)] - series.astype(values.dtype) @ maps
+
+        found = []
+        for season in wanted:
+            rows = np.flatnonzero(self.seasons == season)
+            if not rows.size:  # a month that only the years held out have
+                nothing = np.full_like(values[:1], np.nan)
+                found.append((nothing[0], Terciles.of(nothing)))
+                continue
+            own = as_slice(rows)
+            found.append((skill.rms(errors[own]).astype(values.dtype), Terciles.of(present[own])))
+        return found
+
+
+def _verified(
+    recipe: Recipe,
+    forecast: Forecast,
+    climate: Climate,
+    seasons: np.ndarray,
+    back: Pipeline,
+    panel: np.ndarray,
+    training: Training,
+) -> dict[str, np.ndarray]:
+    """One fold's forecast in one panel. `seasons` and `back` are those of the rows predicted."""
+    values, _, parameters = training
+    dtype = values.dtype
+    expected = forecast.series.astype(dtype) @ (forecast.solver.astype(dtype) @ values)
+    observed = recipe.apply(panel, forecast.rows, parameters)
+
+    probability = np.empty((3, *expected.shape), dtype)
+    category = np.empty_like(expected)
+    ranked_scores = np.zeros((2, panel.shape[1]))
+    wanted = np.unique(seasons)
+    for season, (spread, terciles) in zip(wanted, climate.by_season(training, wanted), strict=True):
+        rows = seasons == season
+        chances = skill.probabilities(expected[rows], spread, terciles.bounds)
+        happened = skill.categories(observed[rows], terciles.bounds)
+        ours = skill.ranked_probability_score(np.cumsum(chances[:2], axis=0), happened)
+        reference = skill.ranked_probability_score(terciles.shares, happened)
+        ranked_scores += np.where(np.isnan(ours), 0, [ours, reference]).sum(axis=1)
+        probability[:, rows] = chances
+        category[rows] = happened
+    return {
+        "errors": back.only(Scale).inverse(expected - observed, parameters),
+        "prediction": back.inverse(expected, parameters),
+        "probability": probability,
+        "category": category,
+        "ranked_scores": ranked_scores,
+    }

@@ -1,0 +1,328 @@
+"""`Skill`: a cross-validated hindcast with its scores, and the model that makes new forecasts."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, Unpack
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from eofx.blocks.workspace import Size
+from eofx.coords.decode import Field
+from eofx.coords.labels import Samples, Space, only
+from eofx.errors import InputError, NotApplicableError
+from eofx.plot.options import StyleOptions, takes_style
+from eofx.preprocess.conform import with_steps_of
+from eofx.preprocess.options import Missing
+from eofx.results import layout, protocol
+from eofx.results.coupled import later_samples
+from eofx.results.modes import Modes, decomposition_of
+from eofx.results.protocol import Groups, Restore, Summary
+from eofx.stats import skill
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CATEGORY = "category"
+_DESCRIPTION = "eofx_skill"  # the attribute that holds, as JSON, all that is not an array
+_MAPS = {"correlation": "correlation", "rmse": "RMSE", "rpss": "RPSS"}
+
+
+class Scores(NamedTuple):
+    """The fields of a `Skill`, on the target's grid."""
+
+    prediction: Field
+    probability: Field
+    category: Field
+    correlation: Field
+    rmse: Field
+    rpss: Field
+    weights: Field
+
+
+class Prediction(NamedTuple):
+    """A new forecast."""
+
+    prediction: Field
+    probability: Field
+
+
+class Outlook(NamedTuple):
+    """What turns expected anomalies into probabilities, in the units of the scaled anomalies."""
+
+    seasons: np.ndarray  # as `stats.skill.seasons_of` numbers them
+    spread: np.ndarray  # (seasons, cells)
+    bounds: np.ndarray  # (seasons, 2, cells): the terciles
+
+
+class Model(NamedTuple):
+    """The regression on all years. The target's loadings are its response to each predictor."""
+
+    predictor: Modes
+    target: Modes
+    lag: int
+    outlook: Outlook
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Skill:
+    """Forecasts of years that were held out, and how good they were, from `cross_validate`.
+
+    Attributes:
+        counts: The numbers of modes and PCs that each `fold` used.
+
+    Examples:
+        >>> import eofx
+        >>> heights = eofx.datasets.sample()
+        >>> west, east = heights.sel(lon=slice(None, -20)), heights.sel(lon=slice(0, None))
+        >>> skill = eofx.cca(west, east, n_pcs=4).cross_validate(west, east, block=13)
+        >>> skill.probability.dims
+        ('category', 'time', 'lat', 'lon')
+    """
+
+    _scores: Scores
+    counts: xr.Dataset
+    _title: str
+    _facts: dict[str, str]
+    _model: Model | None = None
+
+    _kind: ClassVar[str] = "skill"
+
+    __repr__ = protocol.as_text
+    _repr_html_ = protocol.as_html
+    save = protocol.save
+
+    @property
+    def prediction(self) -> Field:
+        """Each sample's forecast, in the target's units, with its fold's climatology and trend."""
+        return self._scores.prediction
+
+    @property
+    def probability(self) -> Field:
+        """Of each `category`: "below", "normal" and "above" the training years' terciles."""
+        return self._scores.probability
+
+    @property
+    def category(self) -> Field:
+        """What was observed, by the same terciles: -1 below normal, 0 normal and 1 above."""
+        return self._scores.category
+
+    @property
+    def correlation(self) -> Field:
+        """Of forecast and target, both less one climatology and, if it was fitted, trend."""
+        return self._scores.correlation
+
+    @property
+    def rmse(self) -> Field:
+        """The root-mean-square error, in the target's units."""
+        return self._scores.rmse
+
+    @property
+    def rpss(self) -> Field:
+        """The ranked probability skill score: 1 is perfect, and 0 no better than climatology."""
+        return self._scores.rpss
+
+    @property
+    def n_modes(self) -> xr.DataArray:
+        """How many modes each `fold` used."""
+        return self.counts["n_modes"]
+
+    def predict(
+        self,
+        field: Field,
+        *,
+        from_anomalies: bool = False,
+        missing: Missing = None,
+        max_memory: Size = None,
+    ) -> Prediction:
+        """A new forecast, by the model that is trained on all years as each fold's was on its own.
+
+        Args:
+            field: Raw values like the predictor's: a record or a single step.
+            from_anomalies, missing, max_memory: As in `Coupled.predict`.
+
+        Returns:
+            `prediction`, in the target's units with its climatology and trend, and `probability`.
+
+        Examples:
+            >>> import eofx
+            >>> heights = eofx.datasets.sample()
+            >>> skill = eofx.cca(heights, heights, lag=1).cross_validate(heights, heights, block=13)
+            >>> skill.predict(heights[-1]).probability.dims
+            ('category', 'lat', 'lon')
+        """
+        if self._model is None:
+            raise NotApplicableError(
+                "This hindcast holds no regression. Forecast with the model that was validated."
+            )
+        predictor, target, lag, outlook = self._model
+        fit = decomposition_of(target)
+        samples = later_samples(decomposition_of(predictor), fit, lag, field, max_memory, copies=8)
+        pcs = predictor.project(
+            field, anomalies=from_anomalies, missing=missing, max_memory=max_memory
+        )
+        expected = pcs.values.reshape(len(samples), -1).astype(fit.loadings.dtype) @ fit.loadings
+        probability = _probabilities(expected, samples, outlook)
+        values = fit.preprocessor.at(samples).inverse(expected, dict(fit.preprocessor.parameters))
+        both = labelled_forecast(fit.space, samples, values, probability)
+        return Prediction(*(with_steps_of(field, samples, one) for one in both))
+
+    @takes_style
+    def plot(self, *, title: str | None = None, **style: Unpack[StyleOptions]) -> Figure:
+        """Maps of the correlation, the RMSE and the ranked probability skill score.
+
+        Args:
+            title: For the figure.
+            **style: As in `eofx.plot.field`.
+
+        Returns:
+            The figure.
+
+        Examples:
+            >>> import eofx
+            >>> heights = eofx.datasets.sample()
+            >>> pairs = eofx.cca(heights, heights, lag=1)
+            >>> figure = pairs.cross_validate(heights, heights, block=13).plot()
+        """
+        from eofx.plot.skill import page
+
+        maps = [array for name in _MAPS for array in _variables(getattr(self, name)).values()]
+        return page(maps, title, style)
+
+    def _summary(self) -> Summary:
+        facts = dict(self._facts)
+        for name, counts in self.counts.items():
+            least = int(counts.min())
+            most = int(counts.max())
+            words = str(name).removeprefix("n_").replace("_", " ").replace("pcs", "PCs")
+            facts[words] = str(least) if least == most else f"{least} to {most}, by fold"
+
+        tables = []
+        for variable, weights in _variables(self._scores.weights).items():
+            means = {}
+            for name, heading in _MAPS.items():
+                values = _variables(getattr(self, name))[variable].reset_coords(drop=True)
+                mean = values.weighted(weights.reset_coords(drop=True)).mean(weights.dims)
+                means[f"mean {heading}"] = mean.expand_dims(target=[variable or "unnamed"])
+            tables.append(xr.Dataset(means).to_dataframe().map("{:.3g}".format).reset_index())
+        return Summary(self._title, facts, pd.concat(tables).astype(str))
+
+    def _to_groups(self) -> Groups:
+        variables = _variables(self.correlation)
+        is_dataset = isinstance(self.correlation, xr.Dataset)
+        arrays = {}
+        for name, field in self._scores._asdict().items():
+            for variable, array in _variables(field).items():
+                arrays[_saved_name(name, variable, is_dataset)] = array
+        description = {
+            "title": self._title,
+            "facts": self._facts,
+            "variables": list(variables),
+            "is_dataset": is_dataset,
+            "lag": None if self._model is None else self._model.lag,
+        }
+        root = xr.Dataset(arrays, attrs={_DESCRIPTION: json.dumps(description)})
+        groups = {"/": protocol.described(root, self._summary()), "folds": self.counts}
+        if self._model is not None:
+            groups["predictor"] = self._model.predictor.to_dataset()
+            groups["target"] = _with_outlook(self._model.target, self._model.outlook)
+        return groups
+
+    @classmethod
+    def _from_groups(cls, groups: Groups, restore: Restore) -> Self:
+        root = groups["/"]
+        description = json.loads(root.attrs[_DESCRIPTION])
+        is_dataset = description["is_dataset"]
+        fields: list[Any] = []
+        for name in Scores._fields:
+            arrays = {
+                variable: root[_saved_name(name, variable, is_dataset)].rename(variable)
+                for variable in description["variables"]
+            }
+            fields.append(xr.Dataset(arrays) if is_dataset else next(iter(arrays.values())))
+        model = None
+        if description["lag"] is not None:
+            target = restore(groups["target"])
+            outlook = _read_outlook(target, groups["target"])
+            model = Model(restore(groups["predictor"]), target, description["lag"], outlook)
+        title = description["title"]
+        return cls(Scores(*fields), groups["folds"], title, description["facts"], model)
+
+
+def stacked(skills: Sequence[Skill], labels: xr.DataArray) -> Skill:
+    """Hindcasts from the same folds, along the dimension of `labels`, such as `lead`."""
+    first = skills[0]
+    fields = {
+        name: xr.concat([getattr(one, name) for one in skills], labels, join="exact")
+        for name in Scores._fields
+        if name != "weights"
+    }
+    return Skill(first._scores._replace(**fields), first.counts, first._title, first._facts)
+
+
+def labelled_forecast(
+    space: Space, samples: Samples, values: np.ndarray, probability: np.ndarray
+) -> Prediction:
+    """Of arrays over (samples, cells) and (categories, samples, cells)."""
+    coords = samples.coords.assign_coords({CATEGORY: list(skill.CATEGORIES)}).coords
+    attrs = {"long_name": "probability of the tercile", "units": "1"}
+    chances = probability.reshape(3, *samples.shape, -1)
+    return Prediction(
+        space.label_field(values, samples, lambda own: only(own, "units", "long_name")),
+        space.label(chances, (CATEGORY, *samples.dims), coords, lambda _: attrs),
+    )
+
+
+def _probabilities(expected: np.ndarray, samples: Samples, outlook: Outlook) -> np.ndarray:
+    seasons = skill.seasons_of(samples)
+    if not outlook.seasons.any():
+        seasons = np.zeros_like(seasons)
+    unknown = np.setdiff1d(seasons, outlook.seasons)
+    if unknown.size:
+        raise InputError(
+            f"The model has terciles for the months {outlook.seasons.tolist()} only. Give a "
+            "predictor with dates that lead to those."
+        )
+    probability = np.empty((3, *expected.shape), expected.dtype)
+    for season, spread, bounds in zip(*outlook, strict=True):
+        rows = seasons == season
+        probability[:, rows] = skill.probabilities(expected[rows], spread, bounds)
+    return probability
+
+
+def _variables(field: Field) -> dict[Hashable, xr.DataArray]:
+    if isinstance(field, xr.Dataset):
+        return dict(field.data_vars)
+    return {field.name: field}
+
+
+def _saved_name(name: str, variable: Hashable, is_dataset: bool) -> str:
+    if name == CATEGORY:  # that is the dimension of the probabilities
+        name = "observed_category"
+    return f"{name}_{variable}".replace("/", "_") if is_dataset else name
+
+
+def _with_outlook(target: Modes, outlook: Outlook) -> xr.Dataset:
+    space = decomposition_of(target).space
+    maps = {
+        "spread": (outlook.spread, "standard deviation of the errors of the scaled anomalies"),
+        "lower_tercile": (outlook.bounds[:, 0], "lower tercile of the scaled anomalies"),
+        "upper_tercile": (outlook.bounds[:, 1], "upper tercile of the scaled anomalies"),
+    }
+    meaning = {"long_name": "calendar month of the terciles, or 0 for all"}
+    variables = {"tercile_month": xr.Variable("tercile_group", outlook.seasons, meaning)}
+    for name, (values, long_name) in maps.items():
+        variables |= layout.over_cells(space, name, values, "tercile_group", long_name)
+    return layout.with_variables(target.to_dataset(), variables)
+
+
+def _read_outlook(target: Modes, group: xr.Dataset) -> Outlook:
+    space = decomposition_of(target).space
+    names = ("lower_tercile", "upper_tercile")
+    bounds = np.stack([layout.require_cells(space, name, group) for name in names], axis=1)
+    spread = layout.require_cells(space, "spread", group)
+    return Outlook(group["tercile_month"].values, spread, bounds)
