@@ -19,6 +19,7 @@ from .methods.eof import fit as fit
 from .methods.extended import extended as extended
 from .methods.hilbert import hilbert as hilbert
 from .methods.hilbert_mca import hilbert_mca as hilbert_mca
+from .methods.lim import LinearInverseModel as LinearInverseModel
 from .methods.ppca import ppca as ppca
 from .methods.robust import robust as robust
 from .methods.sparse import sparse as sparse

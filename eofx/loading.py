@@ -15,6 +15,8 @@ from eofx.methods.eof import ComplexModes, EOFModes
 from eofx.methods.extended import ExtendedModes
 from eofx.methods.hilbert import HilbertModes
 from eofx.methods.hilbert_mca import HilbertPairs
+from eofx.methods.lim import LinearInverseModel
+from eofx.methods.pops import POPModes
 from eofx.methods.ppca import ProbabilisticModes, RotatedProbabilisticModes
 from eofx.methods.robust import RobustModes
 from eofx.results.by_label import ModesByLabel
@@ -41,6 +43,8 @@ _CLASSES: tuple[type[Result], ...] = (
     WhitenedPairs,
     RotatedPairs,
     HilbertPairs,
+    LinearInverseModel,
+    POPModes,
     Calibration,
     Skill,
     Evaluation,
@@ -50,7 +54,7 @@ _BY_KIND = {cls._kind: cls for cls in _CLASSES}
 
 def load(
     path: str | os.PathLike,
-) -> Modes | ModesByLabel | Coupled | Calibration | Skill | Evaluation:
+) -> Modes | ModesByLabel | Coupled | LinearInverseModel | Calibration | Skill | Evaluation:
     """Read a result that this or any earlier release of eofx saved.
 
     Args:

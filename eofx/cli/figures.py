@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         eofx.Modes
         | eofx.ModesByLabel
         | eofx.Coupled
+        | eofx.LinearInverseModel
         | eofx.Calibration
         | eofx.Evaluation
         | eofx.Skill
@@ -42,6 +43,8 @@ def of_result(
 ) -> Axes | Figure:
     if kind not in _KINDS:
         raise InputError(f"--kind {kind} is not one of {', '.join(_KINDS)}.")
+    if isinstance(result, eofx.LinearInverseModel) and (modes or overlays):
+        raise InputError("An inverse model has one figure. Leave out --mode and any overlays.")
     if isinstance(result, eofx.ModesByLabel) and kind == "patterns":
         kind = "page"  # which shows nothing else
     if isinstance(result, eofx.Calibration) and modes:

@@ -547,9 +547,7 @@ def _refit_with_gaps(record: Record, fold: Fold, recipe: Recipe) -> Refit:
     """As a fit treats a field in which all but the training rows are empty."""
     raw = record.grid.matrix
     shape = (len(record.samples), raw.n_columns)
-    raw.work.require(
-        4 * math.prod(shape) * raw.dtype.itemsize, "A fold of a field with gaps"
-    )
+    raw.work.require(4 * math.prod(shape) * raw.dtype.itemsize, "A fold of a field with gaps")
 
     def kernel(panel: np.ndarray) -> PanelResult:
         values, parameters = recipe.fit(panel)

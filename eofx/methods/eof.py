@@ -10,7 +10,7 @@ from typing import TypeVar, Unpack, overload
 from eofx import validation
 from eofx.coords.decode import Field
 from eofx.inference import bootstrap, cross_validation, north, significance, split_test
-from eofx.methods import rotation
+from eofx.methods import lim, rotation
 from eofx.preprocess.data_matrix import data_matrix
 from eofx.preprocess.options import Options, Preprocessing, parse_options, takes_preprocessing
 from eofx.results import modes
@@ -34,6 +34,7 @@ class EOFModes(Modes):
     bootstrap = bootstrap.bootstrap
     split_test = split_test.split_test
     rotate = rotation.rotate
+    lim = lim.lim
     cross_validate = cross_validation.of_modes
 
     def _rotated(self, fit: Decomposition) -> Modes:

@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from eofx.plot import groups, overlays, pages, parts, significance, spectra
+from eofx.plot import groups, lim, overlays, pages, parts, significance, spectra
 from eofx.plot.layout import AxesLike
 from eofx.plot.options import Style, StyleOptions, Titles, takes_style
 
@@ -26,9 +26,9 @@ def field(
     Each leftover dimension, such as mode, season or lag, gives subplots.
 
     Args:
-        da: The field. The result of `north`, `significance`, `bootstrap`, `split_test` or
-            `spectrum` gets a figure of its own, and that of `congruent_trend` a subplot for each
-            part.
+        da: The field. The result of `north`, `significance`, `bootstrap`, `split_test`,
+            `tau_test` or `spectrum` gets a figure of its own, and that of `congruent_trend` a
+            subplot for each part.
         ax: One axes for each subplot. A map takes the place of plain axes.
         title: For the figure, or a sequence with one for each subplot.
         projection: A cartopy projection, in place of the one that suits the domain.
@@ -61,6 +61,9 @@ def field(
     if isinstance(da, xr.Dataset) and da.attrs.get("eofx_test") == "spectrum":
         overlays.refuse(style)
         return spectra.draw(da, ax, title)
+    if isinstance(da, xr.Dataset) and da.attrs.get("eofx_test") == "tau":
+        overlays.refuse(style)
+        return lim.tau_test(da, ax, title if isinstance(title, str) else None)
     if isinstance(da, xr.Dataset):
         if significance.is_test(da):
             return significance.draw(da, style, ax, title if isinstance(title, str) else None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
-from typing import Protocol, Unpack
+from typing import Protocol, Unpack, runtime_checkable
 
 import numpy as np
 import xarray as xr
@@ -45,6 +45,17 @@ class Fit(Protocol):
     def total_variance(self) -> float: ...
 
 
+@runtime_checkable
+class Oscillating(Protocol):
+    """Modes whose maps are headed by their time scales."""
+
+    @property
+    def period(self) -> xr.DataArray: ...
+
+    @property
+    def decay_time(self) -> xr.DataArray: ...
+
+
 @dataclass(frozen=True)
 class ModesPlot:
     """`modes.plot`: call it for an overview, or take one figure from its methods.
@@ -58,6 +69,7 @@ class ModesPlot:
 
     _fit: Fit
     _word: str = "Mode"  # in titles, as in "EOF 1"
+    _scree_title: str = "Explained variance"
 
     @takes_style
     def __call__(
@@ -100,7 +112,7 @@ class ModesPlot:
         for above in page.pcs[:-1]:
             above.set_xlabel("")
         self._draw_scree(page.scree, leading(self._fit.variance_fraction, chosen), chosen)
-        layout.set_title(page.scree, "Explained variance")
+        layout.set_title(page.scree, self._scree_title)
         if ax is None:
             layout.finish(page.axes)
         figure = layout.figure_of(page.scree)
@@ -301,6 +313,8 @@ def leading(fraction: xr.DataArray, chosen: list[int]) -> xr.DataArray:
 def pattern_groups(fit: Fit, chosen: list[int], style: Style, word: str) -> list[Group]:
     """The subplots of the chosen patterns, variable by variable."""
     patterns = fit.patterns.assign_coords(variance_fraction=fit.variance_fraction.variable)
+    if isinstance(fit, Oscillating):
+        patterns = patterns.assign_coords(period=fit.period, decay_time=fit.decay_time)
     patterns = patterns.sel(mode=chosen)
     lags = getattr(fit, "lags", ())
     if len(lags):

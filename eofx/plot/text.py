@@ -142,8 +142,15 @@ def _count(da: xr.DataArray, name: str) -> str:
     return "" if count is None or count.ndim else str(count.item())
 
 
+def _time_scales(period: xr.DataArray, decay_time: xr.DataArray) -> str:
+    decay = f"decay {decay_time.item():.1f} {decay_time.units}"
+    return f"period {period.item():.1f}, {decay}" if np.isfinite(period) else decay
+
+
 def _place(da: xr.DataArray, dim: Hashable, word: str) -> str:
     label = value(da[dim].values[()])
+    if dim == "mode" and {"period", "decay_time"} <= set(da.coords):
+        return f"{word} {label} ({_time_scales(da['period'], da['decay_time'])})"
     if dim == "mode":
         fraction = da.coords.get("variance_fraction")
         if fraction is None or fraction.ndim:

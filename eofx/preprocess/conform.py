@@ -36,7 +36,7 @@ def conform(preprocessor: Preprocessor, field: Field, used: np.ndarray) -> tuple
     extras = _sample_dims(space, variables)
     time = time_dim(preprocessor.samples.dim, variables[0].field, extras)
     if time not in extras:
-        variables = [one._replace(field=_with_step_axis(one.field, time)) for one in variables]
+        variables = [one._replace(field=with_step_axis(one.field, time)) for one in variables]
     dims = (*(dim for dim in extras if dim != time), time)
 
     fitted = preprocessor.samples.timeline
@@ -183,7 +183,7 @@ def time_dim(fitted: Hashable, field: xr.DataArray, extras: list[Hashable]) -> H
     return stamps[0] if stamps else _SINGLE
 
 
-def _with_step_axis(field: xr.DataArray, time: Hashable) -> xr.DataArray:
+def with_step_axis(field: xr.DataArray, time: Hashable) -> xr.DataArray:
     bounds = {
         name: field[name].variable.set_dims([time])
         for name in (roles.START, roles.END)

@@ -51,6 +51,8 @@ _WHERE_TO_FIND = {
     "rotate": "Modes that are already rotated do not split the variance as rotation needs, and "
     "nor do sparse ones or one side of a pair. Complex ones have no real axes. Rotate the "
     "result of fit, extended or mca",
+    "lim": "An inverse model is the same for any rotation of its PCs, and needs real ones. Call it "
+    "on the modes that fit() returns",
     "amplitude": _FOR_COMPLEX,
     "phase": _FOR_COMPLEX,
     "noise_variance": "It comes from ppca",

@@ -787,6 +787,7 @@ ELSEWHERE = {
     "indices/test_index_modes.py": ["series.index_modes", "series._check_has_modes"],
     "io/test_read_table.py": ["site_layouts.records"],
     "methods/test_hilbert.py": ["hilbert._check_resolved"],
+    "methods/test_lim.py": ["dynamics._check_stable"],
     "plot/test_overlays.py": ["overlays._position"],
     "preprocess/test_codes.py": ["screening._refusal", "data_matrix._check_not_remnant"],
     "preprocess/test_internal.py": [

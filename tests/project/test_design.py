@@ -33,6 +33,8 @@ RESULTS = {
     "mca": lambda: eofx.mca(FIELD, oracle.field(seed=1), 2),
     "rotated mca": lambda: eofx.mca(FIELD, oracle.field(seed=1), 2).rotate(),
     "hilbert mca": lambda: eofx.hilbert_mca(FIELD, oracle.field(seed=1), 2),
+    "lim": lambda: eofx.fit(oracle.wave(), 2).lim(),
+    "pops": lambda: eofx.fit(oracle.wave(), 2).lim().pops,
     "calibration": lambda: eofx.fit(FIELD, 3).calibrate(FIELD[:, 0, 0], verification=(1980, 1983)),
 }
 
