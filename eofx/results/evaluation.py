@@ -13,6 +13,7 @@ import xarray as xr
 
 from eofx.errors import Advice, InputError
 from eofx.results import protocol
+from eofx.results.by_method import by_method
 from eofx.results.layout import DESCRIPTION
 from eofx.results.protocol import Groups, Restore, Summary
 from eofx.results.summary import counted
@@ -51,8 +52,8 @@ class Evaluation:
         >>> import eofx
         >>> heights = eofx.datasets.sample()
         >>> scores = heights[:32].eof.fit(2).evaluate({"later": heights[32:]})
-        >>> scores.pattern_correlation.dims
-        ('model', 'method', 'mode')
+        >>> scores.pattern_correlation.sel(method="own").dims
+        ('model', 'mode')
     """
 
     _dataset: xr.Dataset
@@ -110,7 +111,7 @@ class Evaluation:
     @property
     def pattern(self) -> xr.DataArray:
         """The regression of each model's anomalies on its series, on the observed grid."""
-        return self._dataset["pattern"].copy(deep=False)
+        return by_method(self._dataset["pattern"].copy(deep=False))
 
     @property
     def observed(self) -> xr.DataArray:
@@ -126,12 +127,12 @@ class Evaluation:
         ranges of the correlation and of the RMS difference reach to 1 and to 0.
         """
         ranges = {name: self._over_models(name + RANGE_OF) for name in SCORES}
-        return xr.Dataset(ranges, attrs={"level": self._level})
+        return by_method(xr.Dataset(ranges, attrs={"level": self._level}))
 
     @property
     def series(self) -> dict[str, xr.DataArray]:
         """Each model's series along its own time axis, in the observed PC's deviations."""
-        return {name: series.copy(deep=False) for name, series in self._series.items()}
+        return {name: by_method(own.copy(deep=False)) for name, own in self._series.items()}
 
     @property
     def failed(self) -> dict[str, str]:
@@ -159,11 +160,14 @@ class Evaluation:
             >>> scores.to_dataset().amplitude_ratio_range.bound.values.tolist()
             ['lower', 'upper']
         """
+        return by_method(self._described())
+
+    def _described(self) -> xr.Dataset:
         return protocol.described(self._dataset, self._summary()).assign_attrs(level=self._level)
 
     def _over_models(self, name: str) -> xr.DataArray:
         """Without the scalar coordinates of the grid."""
-        return self._dataset[name].reset_coords(drop=True)
+        return by_method(self._dataset[name].reset_coords(drop=True))
 
     def _summary(self) -> Summary:
         sizes = self._dataset.sizes
@@ -209,7 +213,7 @@ class Evaluation:
             "facts": dict(self._facts),
             "failed": {name: error.args for name, error in self._errors.items()},
         }
-        groups = {"/": self.to_dataset().assign_attrs({DESCRIPTION: json.dumps(description)})}
+        groups = {"/": self._described().assign_attrs({DESCRIPTION: json.dumps(description)})}
         for number, series in enumerate(self._series.values(), 1):
             groups[f"model{number}"] = series.to_dataset()
         return groups
