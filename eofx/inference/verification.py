@@ -120,12 +120,30 @@ def outlook(
         each = climate.by_season(training, seasons)
         return {
             "maps": solver.astype(training.values.dtype) @ training.values,
-            "spread": np.array([spread for spread, _ in each]),
-            "bounds": np.array([terciles.bounds for _, terciles in each]),
+            "spread": np.array([season.spread for season in each]),
+            "thresholds": np.array([season.thresholds for season in each]),
         }
 
     found = refit.on_grid(kernel)
-    return found["maps"], Outlook(seasons, found["spread"], found["bounds"])
+    return found["maps"], Outlook(seasons, found["spread"], found["thresholds"])
+
+
+class Season(NamedTuple):
+    """The climate of one time of year in the training rows, and the errors of its forecasts."""
+
+    spread: np.ndarray
+    terciles: Terciles
+    thresholds: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, errors: np.ndarray) -> Season:
+        if not len(values):  # a month that only the years held out have
+            values = errors = np.full((1, values.shape[1]), np.nan, values.dtype)
+        spread = skill.rms(errors).astype(values.dtype)
+        terciles = Terciles.of(values)
+        return cls(
+            spread, terciles, skill.thresholds(values, terciles, spread).astype(values.dtype)
+        )
 
 
 class Climate(NamedTuple):
@@ -150,10 +168,8 @@ class Climate(NamedTuple):
             whole.append((np.searchsorted(train, rows), series, solver))
         return cls(skill.seasons_of(refit.record.samples)[train], whole)
 
-    def by_season(
-        self, training: Training, wanted: np.ndarray
-    ) -> list[tuple[np.ndarray, Terciles]]:
-        """The spread and the terciles of each of these seasons, from the values present."""
+    def by_season(self, training: Training, wanted: np.ndarray) -> list[Season]:
+        """From the values present."""
         values, gaps, _ = training
         present = values if gaps is None else np.where(gaps, np.nan, values)
         errors = np.full_like(values, np.nan)
@@ -163,13 +179,8 @@ class Climate(NamedTuple):
 
         found = []
         for season in wanted:
-            rows = np.flatnonzero(self.seasons == season)
-            if not rows.size:  # a month that only the years held out have
-                nothing = np.full_like(values[:1], np.nan)
-                found.append((nothing[0], Terciles.of(nothing)))
-                continue
-            own = as_slice(rows)
-            found.append((skill.rms(errors[own]).astype(values.dtype), Terciles.of(present[own])))
+            rows = as_slice(np.flatnonzero(self.seasons == season))
+            found.append(Season.of(present[rows], errors[rows]))
         return found
 
 
@@ -192,12 +203,12 @@ def _verified(
     category = np.empty_like(expected)
     ranked_scores = np.zeros((2, panel.shape[1]))
     wanted = np.unique(seasons)
-    for season, (spread, terciles) in zip(wanted, climate.by_season(training, wanted), strict=True):
-        rows = seasons == season
-        chances = skill.probabilities(expected[rows], spread, terciles.bounds)
-        happened = skill.categories(observed[rows], terciles.bounds)
+    for number, season in zip(wanted, climate.by_season(training, wanted), strict=True):
+        rows = seasons == number
+        chances = skill.probabilities(expected[rows], season.spread, season.thresholds)
+        happened = skill.categories(observed[rows], season.terciles.bounds)
         ours = skill.ranked_probability_score(np.cumsum(chances[:2], axis=0), happened)
-        reference = skill.ranked_probability_score(terciles.shares, happened)
+        reference = skill.ranked_probability_score(season.terciles.shares, happened)
         ranked_scores += np.where(np.isnan(ours), 0, [ours, reference]).sum(axis=1)
         probability[:, rows] = chances
         category[rows] = happened

@@ -56,7 +56,7 @@ class Outlook(NamedTuple):
 
     seasons: np.ndarray  # as `stats.skill.seasons_of` numbers them
     spread: np.ndarray  # (seasons, cells)
-    bounds: np.ndarray  # (seasons, 2, cells): the terciles
+    thresholds: np.ndarray  # (seasons, 2, cells): see `stats.skill.thresholds`
 
 
 class Model(NamedTuple):
@@ -288,9 +288,9 @@ def _probabilities(expected: np.ndarray, samples: Samples, outlook: Outlook) -> 
             "predictor with dates that lead to those."
         )
     probability = np.empty((3, *expected.shape), expected.dtype)
-    for season, spread, bounds in zip(*outlook, strict=True):
+    for season, spread, thresholds in zip(*outlook, strict=True):
         rows = seasons == season
-        probability[:, rows] = skill.probabilities(expected[rows], spread, bounds)
+        probability[:, rows] = skill.probabilities(expected[rows], spread, thresholds)
     return probability
 
 
@@ -310,8 +310,8 @@ def _with_outlook(target: Modes, outlook: Outlook) -> xr.Dataset:
     space = decomposition_of(target).space
     maps = {
         "spread": (outlook.spread, "standard deviation of the errors of the scaled anomalies"),
-        "lower_tercile": (outlook.bounds[:, 0], "lower tercile of the scaled anomalies"),
-        "upper_tercile": (outlook.bounds[:, 1], "upper tercile of the scaled anomalies"),
+        "lower_threshold": (outlook.thresholds[:, 0], "scaled anomaly that counts as below normal"),
+        "upper_threshold": (outlook.thresholds[:, 1], "scaled anomaly that counts as above normal"),
     }
     meaning = {"long_name": "calendar month of the terciles, or 0 for all"}
     variables = {"tercile_month": xr.Variable("tercile_group", outlook.seasons, meaning)}
@@ -322,7 +322,7 @@ def _with_outlook(target: Modes, outlook: Outlook) -> xr.Dataset:
 
 def _read_outlook(target: Modes, group: xr.Dataset) -> Outlook:
     space = decomposition_of(target).space
-    names = ("lower_tercile", "upper_tercile")
-    bounds = np.stack([layout.require_cells(space, name, group) for name in names], axis=1)
+    names = ("lower_threshold", "upper_threshold")
+    thresholds = np.stack([layout.require_cells(space, name, group) for name in names], axis=1)
     spread = layout.require_cells(space, "spread", group)
-    return Outlook(group["tercile_month"].values, spread, bounds)
+    return Outlook(group["tercile_month"].values, spread, thresholds)

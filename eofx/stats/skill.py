@@ -11,6 +11,7 @@ from eofx.coords.labels import Samples
 
 CATEGORIES = ("below", "normal", "above")
 _THIRDS = (1 / 3, 2 / 3)
+_RAREST = 0.01  # a category that no year has shown is not impossible
 _TIE = 1e-4  # of the range: values so close to a tercile are equal to it but for rounding
 
 
@@ -51,6 +52,23 @@ class Terciles(NamedTuple):
         return cls(bounds, np.where(has_ties, found / np.maximum(counts, 1), thirds))
 
 
+def thresholds(climate: np.ndarray, terciles: Terciles, spread: np.ndarray) -> np.ndarray:
+    """The terciles as a normal forecast with this spread should see them.
+
+    Sampling and skewness move the terciles from where a normal climate has them. A forecast that
+    knew nothing else could profit from that, by a skill score of 0.4 / years. So they move back by
+    the share of the variance that is not predicted: without skill, the climate's shares are given.
+    """
+    from scipy.special import ndtri
+
+    count = np.count_nonzero(~np.isnan(climate), axis=0)
+    mean = _ratio(zero_gaps(climate).sum(axis=0), count).astype(climate.dtype)
+    deviation = np.maximum(rms(climate - mean), spread)
+    if_normal = mean + deviation * ndtri(terciles.shares.clip(_RAREST, 1 - _RAREST))
+    not_predicted = _ratio(spread, deviation) ** 2
+    return terciles.bounds + not_predicted * (if_normal - terciles.bounds)
+
+
 def seasons_of(samples: Samples) -> np.ndarray:
     """Rows with the same number share their terciles: the calendar month, or 0 without any."""
     timeline = samples.timeline
@@ -59,13 +77,13 @@ def seasons_of(samples: Samples) -> np.ndarray:
     return samples.tile(timeline.month)
 
 
-def probabilities(expected: np.ndarray, spread: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """(3, samples, cells): of each category, if errors are normal with the deviation `spread`."""
+def probabilities(expected: np.ndarray, spread: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """(3, samples, cells): of each category between the `thresholds`, for normal errors."""
     from scipy.special import ndtr
 
     with np.errstate(divide="ignore", invalid="ignore"):  # a perfect model has no spread
-        below = ndtr((bounds[0] - expected) / spread)
-        not_above = ndtr((bounds[1] - expected) / spread)
+        below = ndtr((limits[0] - expected) / spread)
+        not_above = ndtr((limits[1] - expected) / spread)
     return np.array([below, not_above - below, 1 - not_above])
 
 

@@ -1,0 +1,69 @@
+"""Forecasts: cross-validated CCA, against a loop that fits xeofs in each fold.
+
+The loop gives predictions only. eofx also gives probabilities, from five more fits in each fold.
+"""
+
+import numpy as np
+import xarray as xr
+from fields import Spec, make
+from harness import Case
+
+import eofx
+
+N_PCS = (5, 4)
+N_MODES = 3
+LEAVE_OUT = 5
+# One value a year, as seasonal forecasts have. Each field is cut into two halves.
+SEASONAL = [
+    (Spec(41, 33, 60), True),  # the size of CPT's example, standardised as there
+    (Spec(41, 33, 60), False),
+    (Spec(60, 181, 720), True),
+    (Spec(60, 181, 720), False),
+]
+
+
+def yearly_halves(spec):
+    def setup(folder):
+        da = make(spec).assign_coords(time=1950 + np.arange(spec.n_times))
+        return da[..., : spec.n_lon // 2].copy(), da[..., spec.n_lon // 2 :].copy()
+
+    return setup
+
+
+def with_eofx(fields, standardize):
+    pairs = eofx.cca(*fields, N_MODES, n_pcs=N_PCS, standardize=standardize)
+    skill = pairs.cross_validate(*fields, leave_out=LEAVE_OUT)
+    return f"mean r {skill.correlation.mean():.2f}"
+
+
+def loop_over_xeofs(fields, standardize):
+    import xeofs
+
+    left, right = fields
+    n_years = left.sizes["time"]
+    predictions = []
+    for year in range(n_years):
+        window = np.arange(year - LEAVE_OUT // 2, year + LEAVE_OUT // 2 + 1) % n_years
+        train = np.setdiff1d(np.arange(n_years), window)
+        model = xeofs.cross.CCA(
+            N_MODES, standardize=standardize, use_coslat=True, n_pca_modes=N_PCS, random_state=0
+        )
+        model.fit(left[train], right[train], "time")
+        predictions.append(model.inverse_transform(Y=model.predict(left[[year]])))
+    return f"mean r {xr.corr(xr.concat(predictions, 'time'), right, 'time').mean():.2f}"
+
+
+def cross_validation_case(spec, standardize):
+    title = f"Cross-validated CCA, two of {spec._replace(n_lon=spec.n_lon // 2)}"
+    if standardize:
+        title += ", standardised"
+    contenders = {
+        "eofx": lambda fields: with_eofx(fields, standardize),
+        "xeofs in a loop": lambda fields: loop_over_xeofs(fields, standardize),
+    }
+    return Case(title, yearly_halves(spec), contenders, spec.nbytes)
+
+
+def cases():
+    for spec, standardize in SEASONAL:
+        yield cross_validation_case(spec, standardize)
