@@ -342,7 +342,7 @@ class Modes:
         values, loadings = self._factors(series)
         with workspace(preprocessor.options.max_memory) as work:
             lazy = (fit.lazy and pcs is None) or not work.fits(len(values) * loadings[0].nbytes)
-        field = from_factors(preprocessor, series.placement, values, loadings, anomalies, lazy)
+        field = from_factors(fit.preprocessor, series.placement, values, loadings, anomalies, lazy)
         return field if pcs is None else reconstruction.laid_out_like(pcs, series, field)
 
     @takes_map_options
