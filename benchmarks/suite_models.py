@@ -9,8 +9,6 @@ import xarray as xr
 from harness import Case
 from scipy.signal import lfilter
 
-import eofx
-
 N_MODES = 3
 N_MONTHS = 1800
 OBSERVED = (73, 144)

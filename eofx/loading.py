@@ -18,6 +18,7 @@ from eofx.methods.hilbert_mca import HilbertPairs
 from eofx.methods.lim import LinearInverseModel
 from eofx.methods.pops import POPModes
 from eofx.methods.ppca import ProbabilisticModes, RotatedProbabilisticModes
+from eofx.methods.ratios import RatioModes
 from eofx.methods.robust import RobustModes
 from eofx.results.by_label import ModesByLabel
 from eofx.results.calibration import Calibration
@@ -37,6 +38,7 @@ _CLASSES: tuple[type[Result], ...] = (
     ProbabilisticModes,
     RotatedProbabilisticModes,
     RobustModes,
+    RatioModes,
     ModesByLabel,
     Coupled,
     MCAPairs,

@@ -186,6 +186,11 @@ def resolves(span: str, record: Samples) -> bool:
     return in_steps(span, record) > _NYQUIST
 
 
+def lowpass_weights(period: float, record: Samples) -> np.ndarray:
+    """Those of the filter that `lowpass` stands for, with its period in steps."""
+    return _lanczos(period, _half_width(period, None, record))
+
+
 def _cut_off(name: str, span: str | None, record: Samples) -> float | None:
     """The period, in steps."""
     if span is None:

@@ -42,6 +42,7 @@ _FOR_EOFS = (
     "Call it on the modes that fit() returns"
 )
 _FOR_REAL_EOFS = f"{_FOR_EOFS} for real data; the parts of complex data can be two variables"
+_FOR_RATIOS = "It combines real, uncorrelated PCs. Call it on the modes that fit() returns"
 _FOR_COMPLEX = "It comes from hilbert, or from fit on complex values such as u + 1j * v"
 _WHERE_TO_FIND = {
     "north": _FOR_EOFS,
@@ -53,6 +54,10 @@ _WHERE_TO_FIND = {
     "result of fit, extended or mca",
     "lim": "An inverse model is the same for any rotation of its PCs, and needs real ones. Call it "
     "on the modes that fit() returns",
+    "low_frequency": _FOR_RATIOS,
+    "signal_to_noise": _FOR_RATIOS,
+    "persistent": _FOR_RATIOS,
+    "ratio": "It comes from low_frequency, signal_to_noise and persistent",
     "amplitude": _FOR_COMPLEX,
     "phase": _FOR_COMPLEX,
     "noise_variance": "It comes from ppca",

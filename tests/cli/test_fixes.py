@@ -788,6 +788,9 @@ ELSEWHERE = {
     "io/test_read_table.py": ["site_layouts.records"],
     "methods/test_hilbert.py": ["hilbert._check_resolved"],
     "methods/test_lim.py": ["dynamics._check_stable"],
+    "methods/test_ratios.py": [
+        *("ratios._members", "ratios._check_keeps_signal", "ratios._runs_too_short"),
+    ],
     "plot/test_overlays.py": ["overlays._position"],
     "preprocess/test_codes.py": ["screening._refusal", "data_matrix._check_not_remnant"],
     "preprocess/test_internal.py": [

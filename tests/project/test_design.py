@@ -23,6 +23,7 @@ RESULTS = {
     "fit": lambda: eofx.fit(FIELD, 3),
     "complex": lambda: eofx.fit(FIELD + 1j * oracle.field(seed=1), 3),
     "varimax": lambda: eofx.fit(FIELD, 3).rotate(),
+    "low frequency": lambda: eofx.fit(FIELD, 3).low_frequency("2 years"),
     "hilbert": lambda: eofx.hilbert(FIELD, 3),
     "extended": lambda: eofx.extended(FIELD, 3, lags=2),
     "ppca": lambda: eofx.ppca(FIELD, 3),

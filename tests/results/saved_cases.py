@@ -116,6 +116,8 @@ CASES = {name: FROZEN[name][0] for name in LAYOUTS} | {
     "by_pooled": lambda: eofx.fit(
         xr.concat([RUNS, 2 * RUNS], "model"), 2, dim=("member", "time"), by="model"
     ),
+    "internal": lambda: eofx.fit(RUNS, 2, dim=("member", "time"), ensemble="internal"),
+    "persistent": lambda: eofx.fit(TAS, 3).persistent("3 months"),
     "separate": lambda: eofx.fit(RUNS, 2, dim=("member", "time"), ensemble="separate"),
     "rolled": lambda: eofx.fit(TAS.isel(time=np.roll(np.arange(60), 12)), 2, season="JJA"),
     "equator": lambda: eofx.fit(TAS.isel(lat=0), 2),
