@@ -506,6 +506,123 @@ def bootstrap(name):
 DAILY = "cpc_nao_daily"
 ENSO_BAND = {"lowpass": "2 years", "highpass": "7 years"}
 STORM_BAND = {"lowpass": "2.5 days", "highpass": "6 days"}
+
+
+# Regimes
+
+
+REGIME_SIZES = np.sqrt([23, 17, 16, 10])  # of the daily PCs of Euro-Atlantic heights
+N_REGIME_TRIALS = 60  # for the power, and for long records
+
+
+def days_of(values, months=None):
+    """A table of days from 1 March, so that its winters are whole."""
+    time = xr.date_range("1950-03-01", periods=values.shape[-2], freq="D")
+    table = xr.DataArray(values, {"time": time}, ("member", "time", "pc")[-values.ndim :])
+    return table.sel(time=table.time.dt.month.isin(months or range(1, 13)))
+
+
+def gaussian_days(random, n_years=10, polynomial=(1, -0.85)):
+    noise = random.normal(size=(365 * n_years + 200, len(REGIME_SIZES)))
+    series = signal.lfilter([1], polynomial, noise, axis=0)[200:]
+    return series / series.std() * REGIME_SIZES
+
+
+def gaussian_winters(random, **how):
+    return days_of(gaussian_days(random, **how), (12, 1, 2))
+
+
+def winters_with_holes(random):
+    table = gaussian_winters(random)
+    return table.where(xr.DataArray(random.random(len(table)) > 0.2, dims="time"))
+
+
+def seasonal_days(random):
+    """The leading PC is three times as strong in winter as in summer, and the second in summer."""
+    table = days_of(gaussian_days(random, 4))
+    winter = np.cos(2 * np.pi * table.time.dt.dayofyear / 365)
+    return table * (1 + winter * xr.DataArray([0.5, -0.5, 0.2, 0], dims="pc"))
+
+
+def warming_winters(random):
+    table = gaussian_winters(random)
+    table[:, 0] += 6 * REGIME_SIZES[0] * np.linspace(0, 1, len(table)) ** 2
+    return table
+
+
+def winters_of_members(random):
+    shared = gaussian_days(random, 3)
+    return days_of(np.array([shared + gaussian_days(random, 3) for _ in range(4)]), (12, 1, 2))
+
+
+def white_years(random):
+    time = xr.date_range("1950", periods=65, freq="YS")
+    return xr.DataArray(random.normal(size=(65, 4)) * REGIME_SIZES, {"time": time}, ("time", "pc"))
+
+
+@cache
+def real_daily_pcs():
+    return eofx.open(path_of("ncep_slp_daily")).eof.fit(10).scores.values
+
+
+def winters_of_random_phases(random):
+    """The same turn for all PCs keeps their cross-spectra."""
+    spectra = np.fft.rfft(real_daily_pcs(), axis=0)
+    turns = np.exp(2j * np.pi * random.random((len(spectra), 1)))
+    return days_of(np.fft.irfft(spectra * turns, axis=0), (12, 1, 2))
+
+
+def with_regimes(table, random, distance):
+    """Four states at the corners of a tetrahedron, with spells of about a week."""
+    corners = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]]) / np.sqrt(8)
+    spell = np.cumsum(random.random(table.sizes["time"]) < 0.2)
+    states = random.integers(4, size=spell[-1] + 1)[spell]
+    shifts = np.zeros((len(states), table.sizes["pc"]))
+    shifts[:, :3] = distance * corners[states]
+    return table + shifts * table.std("time").values
+
+
+def regimes_in(make, distance=None, n_trials=N_TRIALS, **options):
+    """`distance` lies between the planted states, in standard deviations of the noise."""
+
+    def is_significant(table, seed):
+        modes = table.eof.fit(climatology=None, dim=table.dims[:-1], **options)
+        return bool(modes.regimes(4).significance(n_draws=N_DRAWS, seed=seed).significant)
+
+    generators = np.random.default_rng(0).spawn(n_trials)
+    alarms = [is_significant(make(random), seed) for seed, random in enumerate(generators)]
+    if distance is None:
+        return Row(np.mean(alarms), note=f"{n_trials} trials")
+    hits = [
+        is_significant(with_regimes(make(random), random, distance), seed)
+        for seed, random in enumerate(generators[:N_REGIME_TRIALS])
+    ]
+    note = f"{n_trials} trials; states {distance} standard deviations apart"
+    return Row(np.mean(alarms), power=np.mean(hits), note=note)
+
+
+REGIME_ROWS = {
+    "Regimes: AR(1), 10 winters": partial(regimes_in, gaussian_winters, 2),
+    "Regimes: AR(2), 10 winters": partial(
+        regimes_in, partial(gaussian_winters, polynomial=(1, -1.4, 0.55)), 2
+    ),
+    "Regimes: 10 PCs of daily pressure, random phases, 10 winters": partial(
+        regimes_in, winters_of_random_phases, 2.5
+    ),
+    "Regimes: AR(1), 40 winters": partial(
+        regimes_in, partial(gaussian_winters, n_years=40), 1.5, N_REGIME_TRIALS
+    ),
+    "Regimes: AR(1), seasonal variance": partial(regimes_in, seasonal_days),
+    "Regimes: AR(1), a curved trend of 6 standard deviations": partial(regimes_in, warming_winters),
+    "Regimes: AR(1), 20 % of days missing": partial(regimes_in, winters_with_holes),
+    "Regimes: AR(1), beyond 10 days": partial(
+        regimes_in, lambda random: days_of(gaussian_days(random)), lowpass="10 days", months="DJF"
+    ),
+    "Regimes: AR(1), 4 members with a shared signal": partial(regimes_in, winters_of_members),
+    "Regimes: white noise, 65 years": partial(regimes_in, white_years),
+}
+
+
 ROWS = {
     "Map: monthly pressure, atmospheric indices": partial(real, pressure, "atmosphere", 0.15),
     "Map: monthly pressure, ocean indices": partial(real, pressure, "ocean", 0.15),
@@ -689,6 +806,7 @@ ROWS = {
     ),
     "Selection: isotropic null, winters": partial(selection, "isotropic null, winters"),
     "Selection: isotropic null, a long hole": partial(selection, "isotropic null, hole"),
+    **REGIME_ROWS,
     "Split test: two steady modes": partial(selection, "split, red"),
     "Bootstrap: lag-1 correlation 0.5": partial(bootstrap, "bootstrap, red"),
     "Bootstrap: lag-1 correlation 0.8": partial(bootstrap, "bootstrap, very red"),

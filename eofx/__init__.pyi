@@ -21,6 +21,7 @@ from .methods.hilbert import hilbert as hilbert
 from .methods.hilbert_mca import hilbert_mca as hilbert_mca
 from .methods.lim import LinearInverseModel as LinearInverseModel
 from .methods.ppca import ppca as ppca
+from .methods.regimes import Regimes as Regimes
 from .methods.robust import robust as robust
 from .methods.sparse import sparse as sparse
 from .preprocess.area_means import area_mean as area_mean

@@ -19,6 +19,7 @@ from eofx.methods.lim import LinearInverseModel
 from eofx.methods.pops import POPModes
 from eofx.methods.ppca import ProbabilisticModes, RotatedProbabilisticModes
 from eofx.methods.ratios import RatioModes
+from eofx.methods.regimes import Regimes
 from eofx.methods.robust import RobustModes
 from eofx.results.by_label import ModesByLabel
 from eofx.results.calibration import Calibration
@@ -50,13 +51,16 @@ _CLASSES: tuple[type[Result], ...] = (
     Calibration,
     Skill,
     Evaluation,
+    Regimes,
 )
 _BY_KIND = {cls._kind: cls for cls in _CLASSES}
 
 
 def load(
     path: str | os.PathLike,
-) -> Modes | ModesByLabel | Coupled | LinearInverseModel | Calibration | Skill | Evaluation:
+) -> (
+    Modes | ModesByLabel | Coupled | LinearInverseModel | Calibration | Skill | Evaluation | Regimes
+):
     """Read a result that this or any earlier release of eofx saved.
 
     Args:

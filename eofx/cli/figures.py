@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         | eofx.LinearInverseModel
         | eofx.Calibration
         | eofx.Evaluation
+        | eofx.Regimes
         | eofx.Skill
     )
 
@@ -51,6 +52,8 @@ def of_result(
         raise InputError("The figure of a calibration shows no modes. Leave out --mode.")
     if isinstance(result, eofx.Skill) and modes:
         raise InputError("The maps of skill show no modes. Leave out --mode.")
+    if isinstance(result, eofx.Regimes) and modes:
+        raise InputError("The figure of regimes shows no modes. Leave out --mode.")
     if overlays and (isinstance(result, eofx.Calibration) or kind not in ("page", "patterns")):
         raise InputError("This figure has no patterns. Leave out --contours and --vectors.")
     draw: Callable[..., Axes | Figure] = result.plot

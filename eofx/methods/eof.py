@@ -10,7 +10,7 @@ from typing import TypeVar, Unpack, overload
 from eofx import validation
 from eofx.coords.decode import Field
 from eofx.inference import bootstrap, cross_validation, north, significance, split_test
-from eofx.methods import lim, ratios, rotation
+from eofx.methods import lim, ratios, regimes, rotation
 from eofx.preprocess.data_matrix import data_matrix
 from eofx.preprocess.options import Options, Preprocessing, parse_options, takes_preprocessing
 from eofx.results import modes
@@ -35,6 +35,7 @@ class EOFModes(Modes):
     split_test = split_test.split_test
     rotate = rotation.rotate
     lim = lim.lim
+    regimes = regimes.regimes
     cross_validate = cross_validation.of_modes
     low_frequency = ratios.low_frequency
     signal_to_noise = ratios.signal_to_noise

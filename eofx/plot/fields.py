@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from eofx.plot import groups, lim, overlays, pages, parts, significance, spectra
+from eofx.plot import groups, lim, overlays, pages, parts, regimes, significance, spectra
 from eofx.plot.layout import AxesLike
 from eofx.plot.options import Style, StyleOptions, Titles, takes_style
 
@@ -64,6 +64,9 @@ def field(
     if isinstance(da, xr.Dataset) and da.attrs.get("eofx_test") == "tau":
         overlays.refuse(style)
         return lim.tau_test(da, ax, title if isinstance(title, str) else None)
+    if isinstance(da, xr.Dataset) and da.attrs.get("eofx_test") == "regimes":
+        overlays.refuse(style)
+        return regimes.draw_test(da, ax, title)
     if isinstance(da, xr.Dataset):
         if significance.is_test(da):
             return significance.draw(da, style, ax, title if isinstance(title, str) else None)

@@ -26,7 +26,7 @@ WIDE = 1.6  # the aspect from which subplots go under one another more readily t
 LONGEST_ROW = 5  # of a table of subplots
 CHART_WIDTH = 2.0  # inches: the width for which a chart's aspect is stated
 
-_KINDS_OF_MAP = ("mode", "season", "lag", "phase", PART)  # never an axis within a subplot
+_KINDS_OF_MAP = ("mode", "season", "lag", "phase", "regime", PART)  # never an axis in a subplot
 _Y = roles.Role("y|northing", "projection_y_coordinate", axis="y")
 _MOST_SUBPLOTS = 48
 _SECTION_ASPECT = 1.5

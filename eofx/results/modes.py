@@ -58,6 +58,8 @@ _WHERE_TO_FIND = {
     "signal_to_noise": _FOR_RATIOS,
     "persistent": _FOR_RATIOS,
     "ratio": "It comes from low_frequency, signal_to_noise and persistent",
+    "regimes": "Regimes need real PCs whose distances are those between the maps. Call it on "
+    "the modes that fit() returns for real data; rotation would not change them",
     "amplitude": _FOR_COMPLEX,
     "phase": _FOR_COMPLEX,
     "noise_variance": "It comes from ppca",

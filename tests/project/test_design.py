@@ -36,6 +36,7 @@ RESULTS = {
     "hilbert mca": lambda: eofx.hilbert_mca(FIELD, oracle.field(seed=1), 2),
     "lim": lambda: eofx.fit(oracle.wave(), 2).lim(),
     "pops": lambda: eofx.fit(oracle.wave(), 2).lim().pops,
+    "regimes": lambda: eofx.fit(FIELD, 3).regimes(3),
     "calibration": lambda: eofx.fit(FIELD, 3).calibrate(FIELD[:, 0, 0], verification=(1980, 1983)),
 }
 

@@ -70,6 +70,7 @@ CASES = {name: FROZEN[name][0] for name in LAYOUTS} | {
     "calibration_levels": lambda: eofx.fit(levels(), 3, months="DJF").calibrate(OTHER[:, 0, 0]),
     "lim": lambda: eofx.fit(TAS, 2, lowpass="6 months").lim(),
     "pops": lambda: eofx.fit(TAS, 3).lim().pops,
+    "regimes": lambda: eofx.fit(TAS, 3, months="DJF").regimes(2),
     "curvilinear": lambda: eofx.fit(curvilinear(), 2),
     "curvilinear_lags": lambda: eofx.extended(curvilinear(), 2, lags=2),
     "stations": lambda: eofx.fit(stations(f"é {i}" for i in range(12)), 2),

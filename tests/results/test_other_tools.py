@@ -80,7 +80,7 @@ def sets_of_modes(result):
     """By the prefix of their variables."""
     if isinstance(result, eofx.Coupled):
         return {"left_": result.left, "right_": result.right}
-    if isinstance(result, eofx.Calibration | eofx.LinearInverseModel):
+    if isinstance(result, eofx.Calibration | eofx.LinearInverseModel | eofx.Regimes):
         return {"modes_": result.modes}
     return {"": result}
 
