@@ -56,7 +56,7 @@ def _level(variables: list[Stored]) -> float:
 
 def _probe(variable: Stored) -> np.ndarray:
     packing = packing_of(variable.dtype, variable.attrs)
-    raw = variable.read(tuple(map(_spread, variable.shape)))
+    (raw,) = variable.read([tuple(map(_spread, variable.shape))])
     return unpack(raw, packing, packing.dtype).ravel()
 
 

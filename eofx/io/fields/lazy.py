@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from eofx.blocks.sources import take
 from eofx.coords.packing import Packing, packing_of, unpack
 from eofx.coords.units import Conversion
 from eofx.io.fields.converting import conversions
-from eofx.io.fields.stores import Box, Stored
+from eofx.io.fields.stores import Box, Read, Stored
 
 BLOCK_BYTES = 16 * 2**20  # of a dask chunk
 
@@ -22,7 +22,7 @@ BLOCK_BYTES = 16 * 2**20  # of a dask chunk
 class _File(NamedTuple):
     """The variable in one file, with the axis of the steps added if the file lacks it."""
 
-    read: Callable[[Box], np.ndarray]
+    read: Read
     packing: Packing
     conversion: Conversion | None  # to the units of the first file
     shape: tuple[int, ...]
@@ -158,13 +158,15 @@ class Joined(SelectiveReader):
         box, within_box = split_key(key, axes)
         if not all(box):
             return np.empty([len(span) for span in box], self.dtype)[within_box]
-        blocks = [self._read(file, places, box) for file, places in self._runs(box[self.axis])]
+        blocks = []
+        for file, runs in self._runs(box[self.axis]):
+            blocks += self._read(file, runs, box)
         if len(blocks) == 1:  # concatenate would copy it
             return blocks[0][within_box]
         return np.concatenate(blocks, self.axis)[within_box]
 
-    def _runs(self, steps: range) -> Iterator[tuple[_File, np.ndarray]]:
-        """Places in a file that one read gives without decoding a chunk in vain."""
+    def _runs(self, steps: range) -> Iterator[tuple[_File, list[np.ndarray]]]:
+        """For each file, runs of places that one read gives without decoding a chunk in vain."""
         chosen = slice(steps.start, steps.stop, steps.step)
         numbers = self.file_of_step[chosen]
         firsts = np.flatnonzero(np.diff(numbers, prepend=-1))
@@ -172,19 +174,23 @@ class Joined(SelectiveReader):
         for number, places in zip(numbers[firsts], by_file, strict=True):
             file = self.files[number]
             if len(_covering(places)) == len(places):
-                yield file, places
+                yield file, [places]
                 continue
             skips_chunk = np.abs(np.diff(places)) > file.chunk[self.axis]
-            for run in np.split(places, np.flatnonzero(skips_chunk) + 1):
-                yield file, run
+            yield file, np.split(places, np.flatnonzero(skips_chunk) + 1)
 
-    def _read(self, file: _File, places: np.ndarray, box: Box) -> np.ndarray:
-        """The physical values of some steps of one file."""
-        span = _covering(places)
+    def _read(self, file: _File, runs: list[np.ndarray], box: Box) -> list[np.ndarray]:
+        """Runs of steps of one file, which is opened once: that costs more than a winter does."""
         if self.stacked:
-            raw = file.read(box[1:])[None]
+            each = [raw[None] for raw in file.read([box[1:]] * len(runs))]
         else:
-            raw = file.read((*box[: self.axis], span, *box[self.axis + 1 :]))
+            before = box[: self.axis]
+            after = box[self.axis + 1 :]
+            each = file.read([(*before, _covering(places), *after) for places in runs])
+        return [self._physical(file, raw, places) for raw, places in zip(each, runs, strict=True)]
+
+    def _physical(self, file: _File, raw: np.ndarray, places: np.ndarray) -> np.ndarray:
+        span = _covering(places)
         if not np.array_equal(span, places):
             raw = raw.take(places - span.start, self.axis)
         values = unpack(raw, file.packing, self.dtype)

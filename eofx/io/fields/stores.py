@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib.util import find_spec
@@ -17,6 +17,8 @@ from eofx.io.fields.zarr_changes import Snapshot, snapshot
 from eofx.io.netcdf_library import HDF5, reading
 
 Box = tuple[range, ...]  # the indices to read along each axis, rising
+# Reads several boxes in one opening of the file, into arrays that the caller may overwrite.
+Read = Callable[[Sequence[Box]], list[np.ndarray]]
 
 _SIGNATURE_BYTES = 4
 
@@ -29,7 +31,7 @@ class Stored(NamedTuple):
     dtype: np.dtype
     attrs: dict[str, Any]
     chunk: tuple[int, ...] | None  # None: contiguous
-    read: Callable[[Box], np.ndarray]  # returns an array that the caller may overwrite
+    read: Read
 
 
 class Store(NamedTuple):
@@ -90,16 +92,22 @@ def _netcdf_variable(path: Path, version: object, name: str, variable: Any) -> S
 
 
 def _read_netcdf(
-    path: Path, version: object, name: str, shape: tuple[int, ...], is_chunked: bool, box: Box
-) -> np.ndarray:
+    path: Path,
+    version: object,
+    name: str,
+    shape: tuple[int, ...],
+    is_chunked: bool,
+    boxes: Sequence[Box],
+) -> list[np.ndarray]:
     with _unchanged(path, partial(_has_version, path, version)):
         if is_chunked:
-            raw = inflate.read_chunks(path, version, name, shape, box)
-            if raw is not None:
-                return raw
+            inflated = [inflate.read_chunks(path, version, name, shape, box) for box in boxes]
+            each = [raw for raw in inflated if raw is not None]
+            if len(each) == len(boxes):
+                return each
         with _netcdf(path) as file:
-            raw = file[name][_slices(box)]
-    return _native(raw)
+            each = [file[name][_slices(box)] for box in boxes]
+    return [_native(raw) for raw in each]
 
 
 def _has_version(path: Path, version: object) -> bool:
@@ -201,9 +209,14 @@ def _zarr_variable(path: Path, opened: Snapshot, variable: xr.Variable) -> Store
     )
 
 
-def _read_zarr(path: Path, opened: Snapshot, variable: xr.Variable, box: Box) -> np.ndarray:
-    with _unchanged(path, partial(opened.is_current, box)):
-        return _native(variable[_slices(box)].values)
+def _read_zarr(
+    path: Path, opened: Snapshot, variable: xr.Variable, boxes: Sequence[Box]
+) -> list[np.ndarray]:
+    each = []
+    for box in boxes:
+        with _unchanged(path, partial(opened.is_current, box)):
+            each.append(_native(variable[_slices(box)].values))
+    return each
 
 
 def _slices(box: Box) -> tuple[slice, ...]:
