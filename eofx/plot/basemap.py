@@ -57,13 +57,7 @@ def coastline() -> tuple[np.ndarray, np.ndarray]:
 
 def draw(ax: GeoAxes, frame: Frame, width: float, coastlines: bool, faint: bool) -> None:
     """Furnish a map that is about `width` inches wide. `faint` coasts do not pass for contours."""
-    if ax.get_autoscale_on():
-        _set_frame(ax, frame)
-    ax.spines["geo"].set(linewidth=0.6, zorder=5)
-    if coastlines:
-        x, y = frames.project_line(frame.projection, *coastline()).T
-        grey = "0.45" if faint else "0.15"
-        ax.add_line(Line2D(x, y, color=grey, linewidth=0.45, zorder=3, gid="coastline"))
+    draw_bare(ax, frame, coastlines, grey="0.45" if faint else "0.15", linewidth=0.45)
     lat_step = _label_side(ax, frame, "lat", width)
     lon_step = _label_side(ax, frame, "lon", width)
     if frame.is_round and frame.lon_side is not None:
@@ -75,6 +69,18 @@ def draw(ax: GeoAxes, frame: Frame, width: float, coastlines: bool, faint: bool)
         lat_step = max(lat_step, _round_step(np.ptp(lat) / _MOST_LINES))
         lon_step = max(lon_step, _round_step(np.ptp(np.unwrap(lon, period=360)) / _MOST_LINES))
     _draw_graticule(ax, frame, lat_step, lon_step)
+
+
+def draw_bare(
+    ax: GeoAxes, frame: Frame, coastlines: bool, grey: str = "0.25", linewidth: float = 0.25
+) -> None:
+    """The frame and the coasts, which are all that a small map has room for."""
+    if ax.get_autoscale_on():
+        _set_frame(ax, frame)
+    ax.spines["geo"].set(linewidth=0.6, zorder=5)
+    if coastlines:
+        x, y = frames.project_line(frame.projection, *coastline()).T
+        ax.add_line(Line2D(x, y, color=grey, linewidth=linewidth, zorder=3, gid="coastline"))
 
 
 def own_frame(ax: GeoAxes) -> Frame:

@@ -28,7 +28,7 @@ CHART_WIDTH = 2.0  # inches: the width for which a chart's aspect is stated
 
 _KINDS_OF_MAP = ("mode", "season", "lag", "phase", "regime", PART)  # never an axis in a subplot
 _Y = roles.Role("y|northing", "projection_y_coordinate", axis="y")
-_MOST_SUBPLOTS = 48
+MOST_SUBPLOTS = 48
 _SECTION_ASPECT = 1.5
 _SERIES_ASPECT = 3.6
 _UPRIGHT_ASPECT = 0.8
@@ -144,7 +144,7 @@ def _outer_dims(da: xr.DataArray, inner: Sequence[Hashable]) -> list[Hashable]:
     outer = [dim for dim in da.dims if dim not in inner]
     outer.sort(key=lambda dim: (dim != "mode", not _may_rescale(da, dim)))
     count = prod(da.sizes[dim] for dim in outer)
-    if count > _MOST_SUBPLOTS:
+    if count > MOST_SUBPLOTS:
         raise InputError(
             f"The dimensions {outer} would make {count} subplots. Select or average first, for "
             "example with ",

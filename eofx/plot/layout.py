@@ -12,7 +12,7 @@ import numpy as np
 from cartopy.mpl.geoaxes import GeoAxes
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import ScalarFormatter
 
@@ -137,11 +137,11 @@ def set_title(ax: Axes, words: str, width: float = PAGE_WIDTH, pad: float = 4) -
     ax.set_title(words, loc="center", y=1, pad=pad, fontsize=text.LARGE, **text.LITERAL)
 
 
-def set_figure_title(figure: Figure, words: str | None) -> None:
+def set_figure_title(figure: Figure, words: str | None, y: float | None = None) -> None:
     if words:
         size = text.LARGE + 1
         words = text.wrap(words, figure.get_figwidth(), size)
-        figure.suptitle(words, fontsize=size, **text.LITERAL)
+        figure.suptitle(words, y=y, fontsize=size, **text.LITERAL)
 
 
 def count_rows(axes: Sequence[Axes]) -> int:
@@ -158,26 +158,40 @@ def add_colour_bar(
     """A bar, with notes under it, under axes that are together `width` inches wide."""
     label = text.wrap(label, width)
     length = float(np.clip(_BAR_LENGTH, 0.55 * width, 0.9 * width))
-    formatter = ScalarFormatter(useOffset=False)
-    formatter.set_powerlimits((-3, 6))
-    bar = axes[0].figure.colorbar(
-        ScalarMappable(scale.norm, scale.cmap),
+    bar = colour_bar(
+        axes[0].figure,
+        scale,
+        label,
+        length,
         ax=list(axes),
-        location="bottom",
         shrink=length / width,
         aspect=length / _BAR_THICKNESS,
         panchor=False,
+        **_room_for_bar(axes, label.count("\n") + count_lines(notes, width)),
+    )
+    add_notes(bar, notes, width)
+
+
+def colour_bar(
+    figure: Figure | SubFigure, scale: ColourScale, label: str, length: float, **place: Any
+) -> Axes:
+    """A level bar, `length` inches long. `place` says where, as Matplotlib takes it."""
+    formatter = ScalarFormatter(useOffset=False)
+    formatter.set_powerlimits((-3, 6))
+    bar = figure.colorbar(
+        ScalarMappable(scale.norm, scale.cmap),
+        location="bottom",
         extend=scale.extend,
         ticks=scale.ticks(_most_ticks(scale, length)),
         format=formatter,
-        **_room_for_bar(axes, label.count("\n") + count_lines(notes, width)),
+        **place,
     )
     bar.minorticks_off()
     bar.set_label(label, **text.LABEL)
     bar.ax.tick_params(**_TICKS)
     bar.ax.xaxis.get_offset_text().set_fontsize(text.SMALL)
     bar.ax.spines["outline"].set_linewidth(0.6)
-    add_notes(bar.ax, notes, width)
+    return bar.ax
 
 
 def _room_for_bar(axes: Sequence[Axes], more_lines: int) -> dict[str, Any]:

@@ -55,7 +55,10 @@ class MapPainter:
         frame = view.frame
         width = min(size.width, size.height * frame.aspect)
         size = Size(width, width / frame.aspect)
-        basemap.draw(ax, frame, width, self._style.coastlines, faint=bool(overlays))
+        if self._style.small:
+            basemap.draw_bare(ax, frame, self._style.coastlines)
+        else:
+            basemap.draw(ax, frame, width, self._style.coastlines, faint=bool(overlays))
         cells = self._cells
         da = da.transpose(*cells.dims)
         flags = shading.significant(da)
@@ -80,7 +83,7 @@ class MapPainter:
         else:
             frame = self._frame_in(ax.projection)
         key = (ax.projection, frame.outline.tobytes())
-        return self._views.setdefault(key, View(frame, self._cells.lat.size))
+        return self._views.setdefault(key, View(frame, self._cells.lat.size, self._style.small))
 
     def _frame_in(self, projection: ccrs.Projection) -> Frame:
         """The frame around the cells that hold data, or around the region asked for."""

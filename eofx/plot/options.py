@@ -64,6 +64,7 @@ class Style:
     vector_key: float | None = None
     vector_spacing: float | None = None
     extents: Sequence[Frame] = ()  # not an option: what the caller's maps show, if all have it set
+    small: bool = False  # not an option: maps of an inch or so, without labels
 
     def __post_init__(self) -> None:
         if self.levels is not None:

@@ -65,7 +65,7 @@ def draw(groups: Sequence[Group], ax: AxesLike | None, title: Titles) -> Axes | 
     if isinstance(title, str) and count == 1:
         title = [title]
     if not isinstance(title, str | None):
-        groups = _with_titles(groups, title)
+        groups = with_titles(groups, title)
         title = None
     if ax is None:
         headline = sizing.TITLE if title else 0
@@ -196,7 +196,7 @@ def _in_shape_of(axes: Sequence[Axes], group: Group) -> Group:
     return group
 
 
-def _with_titles(groups: Sequence[Group], titles: Sequence[str]) -> list[Group]:
+def with_titles(groups: Sequence[Group], titles: Sequence[str]) -> list[Group]:
     count = count_subplots(groups)
     if len(titles) != count:
         raise InputError(

@@ -30,9 +30,14 @@ _CELSIUS = re.compile(r"\bdeg(rees?)?[ _]?C(elsius)?\b")
 
 def wrap(words: str, inches: float, size: float = NORMAL) -> str:
     """Break lines that would be longer than `inches`."""
-    letters = int(inches / (_LETTER_WIDTH * size * POINT))
+    letters = int(inches / width_of(1, size))
     width = max(letters, _SHORTEST_LINE)
     return "\n".join(_fill(line, width) for line in words.splitlines())
+
+
+def width_of(letters: int, size: float) -> float:
+    """Of so many letters, in inches."""
+    return letters * _LETTER_WIDTH * size * POINT
 
 
 def _fill(line: str, width: int) -> str:

@@ -16,6 +16,7 @@ from eofx.plot import frames
 from eofx.plot.frames import Frame
 
 _RASTER_POINTS = (130_000, 300_000)  # as many as the grid has cells, within these limits
+_SMALL_RASTER = 22_000  # for a map of an inch or so
 _MESH_RESOLUTION = 300  # more cells than this across a mesh cost time and do not show
 _OUTLINE_POINTS = 360  # enough to tell what lies inside a frame
 
@@ -62,11 +63,11 @@ class Points(NamedTuple):
 class View:
     """What a map shows, with an even raster over it. All subplots of one frame share it."""
 
-    def __init__(self, frame: Frame, n_cells: int) -> None:
+    def __init__(self, frame: Frame, n_cells: int, small: bool = False) -> None:
         self.frame = frame
         left, bottom = frame.outline.min(axis=0)
         right, top = frame.outline.max(axis=0)
-        side = np.sqrt(np.clip(n_cells, *_RASTER_POINTS))
+        side = np.sqrt(_SMALL_RASTER if small else np.clip(n_cells, *_RASTER_POINTS))
         self.x = np.linspace(left, right, round(side * np.sqrt(frame.aspect)))
         self.y = np.linspace(bottom, top, round(side / np.sqrt(frame.aspect)))
         self.shape = (len(self.y), len(self.x))
