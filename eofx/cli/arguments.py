@@ -14,6 +14,7 @@ _SAMPLES = "Samples"
 _CELLS = "Cells"
 _STEPS = "Preprocessing"
 _MAPS = "Maps"
+_MODELS = "Models"
 _OUTPUT = "Output"
 
 
@@ -201,6 +202,57 @@ Per = Annotated[
 CongruentWith = Annotated[
     Path | None,
     _option(_MAPS, "Split the trend by this index, or by these modes.", metavar="FILE"),
+]
+
+Observed = Annotated[
+    str, Argument(help="The observations: a file or a quoted glob. Or modes that eofx fit wrote.")
+]
+Models = Annotated[
+    list[str], Argument(help="Files or quoted globs of models. NAME=GLOB says whose they are.")
+]
+Index = Annotated[
+    str | None, _option(_INPUT, "Take the mode of this index, such as nao or pdo.", metavar="NAME")
+]
+Level = Annotated[
+    float | None, _option(_INPUT, "A level other than that of the index.", metavar="HPA")
+]
+ModelVar = Annotated[
+    list[str] | None,
+    _option(_MODELS, "Their variable, if unclear; repeat it for other names.", metavar="NAME"),
+]
+ModelSel = Annotated[
+    list[str] | None, _option(_MODELS, "Select one label, such as plev=50000.", metavar="DIM=LABEL")
+]
+ModelYears = Annotated[
+    tuple[int, int] | None, _option(_MODELS, "Use these years only.", metavar="FIRST LAST")
+]
+ModelMeansOf = Annotated[
+    str | None, _option(_MODELS, "What their steps are means of, if unclear.", metavar="PERIOD")
+]
+ModelFillValue = Annotated[
+    list[str] | None, _option(_MODELS, "A code for gaps in them, or none.", metavar="CODE")
+]
+ModelDetrend = Annotated[
+    str | None,
+    _option(_MODELS, "linear, none, or an index file, in place of the fit's trend.", metavar="HOW"),
+]
+NObservedModes = Annotated[
+    str | None, _option(_OUTPUT, "The modes to fit and score (1).", "-n", "--n-modes", metavar="N")
+]
+ModesShown = Annotated[
+    list[int] | None,
+    _option(_OUTPUT, "A mode to show (the first three); repeat it for several.", metavar="N"),
+]
+Title = Annotated[str | None, _option(_OUTPUT, "The heading of the report.", metavar="TEXT")]
+Report = Annotated[
+    Path,
+    _option(
+        _OUTPUT,
+        "The report (evaluation.html). NAME_scores.nc and NAME_scores.csv go beside it.",
+        "-o",
+        "--output",
+        metavar="NAME.html",
+    ),
 ]
 
 NModes = Annotated[

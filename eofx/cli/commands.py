@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option, Typer
 
 import eofx
 from eofx.cli import arguments as arg
-from eofx.cli import figures, inputs, maps, outputs, parsing, tables
+from eofx.cli import evaluate, figures, inputs, maps, outputs, parsing, tables
 from eofx.cli.fitting import FitFlags
 from eofx.cli.groups import with_groups
 
@@ -65,6 +65,7 @@ def fit(
 app.command()(maps.regress)
 app.command()(maps.composite)
 app.command()(maps.trend)
+app.command()(evaluate.evaluate)
 
 
 @app.command()
@@ -152,7 +153,9 @@ def indices() -> None:
 def plot(
     file: Annotated[Path, Argument(help="A file of modes, or of maps that eofx wrote.")],
     output: Annotated[Path, Option("-o", "--output", help="The figure: .png, .pdf or .svg.")],
-    kind: Annotated[str, Option(help="page, patterns, pcs, scree or biplot.")] = "page",
+    kind: Annotated[
+        str, Option(help="page, patterns, pcs, scree, biplot; of scores, taylor or table.")
+    ] = "page",
     mode: Annotated[list[int] | None, Option(help="A mode to show; repeat it for several.")] = None,
     contours: Annotated[str | None, Option(help="Maps to draw as lines: FILE[:VAR].")] = None,
     vectors: Annotated[

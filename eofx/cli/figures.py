@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     )
 
 _KINDS = ("page", "patterns", "pcs", "scree", "biplot")
+_KINDS_OF_SCORES = ("page", "patterns", "taylor", "table")
 _MODES_SHOWN = 3
 
 
@@ -42,6 +43,8 @@ def read_overlays(contours: str | None, vectors: tuple[str, str] | None) -> dict
 def of_result(
     result: Result, kind: str = "page", modes: list[int] | None = None, **overlays: Any
 ) -> Axes | Figure:
+    if isinstance(result, eofx.Evaluation):
+        return _of_scores(result, kind, modes, **overlays)
     if kind not in _KINDS:
         raise InputError(f"--kind {kind} is not one of {', '.join(_KINDS)}.")
     if isinstance(result, eofx.LinearInverseModel) and (modes or overlays):
@@ -62,6 +65,17 @@ def of_result(
             raise InputError(f"--kind {kind} draws the modes of a single fit. Leave it out.")
         draw = getattr(result.plot, kind)
     return draw(modes, **overlays) if modes else draw(**overlays)
+
+
+def _of_scores(
+    scores: eofx.Evaluation, kind: str, modes: list[int] | None, **overlays: Any
+) -> Axes | Figure:
+    if kind not in _KINDS_OF_SCORES:
+        raise InputError(f"--kind {kind} is not one of {', '.join(_KINDS_OF_SCORES)}.")
+    if overlays and kind not in ("page", "patterns"):
+        raise InputError("This figure has no patterns. Leave out --contours and --vectors.")
+    draw = scores.plot if kind == "page" else getattr(scores.plot, kind)
+    return draw(modes or None, **overlays)
 
 
 def of_maps(

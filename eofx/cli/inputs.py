@@ -37,7 +37,7 @@ def field(
             tables.check_unused(table)
         data = _opened(files, var)
     for choice in sel or []:
-        data = _selected(data, choice)
+        data = selected(data, choice)
     period = parsing.months(means_of)
     if period:
         data = data.eof.means_of(period)
@@ -52,11 +52,11 @@ def _opened(files: list[str], var: list[str] | None) -> Field:
     return eofx.open(files, var[0] if var else None)
 
 
-def _selected(data: Field, choice: str) -> Field:
+def selected(data: Field, choice: str, flag: str = "--sel") -> Field:
     dim, _, wanted = choice.partition("=")
     if dim not in data.dims:
         raise InputError(
-            f"--sel {choice} matches nothing. The field has the dimensions {list(data.dims)}."
+            f"{flag} {choice} matches nothing. The field has the dimensions {list(data.dims)}."
         )
     labels = data[dim].values
     for position, label in enumerate(labels):
@@ -64,7 +64,7 @@ def _selected(data: Field, choice: str) -> Field:
         if wanted == str(label) or (is_number and wanted == f"{label:g}"):
             return data.isel({dim: position})
     shown = ", ".join(str(label) for label in labels[:_LABELS_SHOWN])
-    raise InputError(f"--sel {choice} matches nothing. The field has {shown}.")
+    raise InputError(f"{flag} {choice} matches nothing. The field has {shown}.")
 
 
 def _in_years(data: Field, first: int, last: int) -> Field:

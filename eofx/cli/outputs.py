@@ -11,6 +11,7 @@ from eofx.errors import InputError
 from eofx.io.atomic import atomic, check_writable
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
@@ -71,6 +72,13 @@ def maps(array: xr.DataArray, path: Path) -> None:
         return
     with atomic(path) as draft:
         draft.write_text(to_long_csv(array), encoding="utf-8", newline="")
+
+
+def table(rows: pd.DataFrame, path: Path) -> None:
+    from eofx.io.tables.export import table_to_csv
+
+    with atomic(path) as draft:
+        draft.write_text(table_to_csv(rows), encoding="utf-8", newline="")
 
 
 def series(array: xr.DataArray, path: Path | None) -> None:

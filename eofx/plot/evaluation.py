@@ -140,7 +140,9 @@ class EvaluationPlot:
         """
         table = chosen(self._scores, mode, method, models)
         points = [
-            taylor.Model(name, own["pattern_correlation"].to_numpy(), own["spread_ratio"].to_numpy())
+            taylor.Model(
+                name, own["pattern_correlation"].to_numpy(), own["spread_ratio"].to_numpy()
+            )
             for name, own in table.groupby("model", sort=False)
         ]
         return taylor.draw(points, _sectors(table, level_of(self._scores)), ax, title)
@@ -190,6 +192,7 @@ def chosen(scores: Scores, mode: int | None, method: str, models: Names = None) 
     if method not in methods:
         raise InputError(f"method={method!r} must be one of {methods}.")
     table = table[(table["mode"] == numbers[0]) & (table["method"] == method)]
+    table = table.assign(place=table.groupby("model").cumcount())  # along the dimension `member`
     if models is None:
         return table
     names = list(dict.fromkeys([models] if isinstance(models, str) else models))
@@ -214,8 +217,8 @@ def labelled(table: pd.DataFrame, most: int) -> Runs:
         elif len(table) > most:
             runs.append((f"{name}, mean of {len(own)}", own))
         else:
-            members = own.groupby("member", sort=False)
-            runs += [(f"{name}, {member}".removesuffix(", "), row) for member, row in members]
+            members = own.groupby("place")
+            runs += [(f"{name}, {row['member'].item()}", row) for _, row in members]
     return runs
 
 
@@ -223,12 +226,12 @@ def patterns_of(scores: Scores, runs: Runs) -> xr.DataArray:
     """Along `run`: the observed pattern, then one for each label."""
     first = runs[0][1].iloc[0]
     observed = scores.observed.sel(mode=first["mode"], drop=True)
-    pattern = scores.pattern.sel(mode=first["mode"], method=first["method"])
+    pattern = scores.pattern.sel(first[["mode", "method"]].to_dict())
     maps = [observed.variable]
     for _, own in runs:
         one = pattern.sel(model=own["model"].iloc[0])
         if "member" in one.dims:
-            one = one.sel(member=own["member"].tolist()).mean("member")
+            one = one.isel(member=own["place"].tolist()).mean("member")
         maps.append(one.variable.transpose(*observed.dims))
     stacked = xr.DataArray(xr.Variable.concat(maps, "run"), observed.coords, name=observed.name)
     return stacked.assign_attrs(observed.attrs)
@@ -285,6 +288,6 @@ def _sectors(table: pd.DataFrame, level: str) -> list[taylor.Sector]:
     if np.allclose(widest, narrowest, atol=0.005):
         return [taylor.Sector(*widest, f"{level} sampling range")]
     return [
-        taylor.Sector(*widest, f"{level} sampling range, widest"),
-        taylor.Sector(*narrowest, f"{level} sampling range, narrowest"),
+        taylor.Sector(*widest, f"{level} by sampling, widest"),
+        taylor.Sector(*narrowest, f"{level} by sampling, narrowest"),
     ]

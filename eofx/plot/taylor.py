@@ -16,28 +16,34 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Wedge
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import ScaledTranslation
 
 from eofx.plot import layout, text
-from eofx.plot.layout import LINE, PAGE_HEIGHT, PAGE_WIDTH
+from eofx.plot.layout import PAGE_HEIGHT, PAGE_WIDTH
 
 _CORRELATIONS = (0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _LEAST_RADIUS = 1.25
-_RIM = 1.12  # the radius of the labels around the diagram, as a share of its own
+_RIM = 1.08  # the radius of the labels around the diagram, as a share of its own
 _GRID: dict[str, Any] = {"color": "0.85", "linewidth": 0.5, "zorder": 1}
 _DISTANCE_COLOUR = "#8a9a7b"
 _RANGE_COLOUR = "#f0d890"
 _PALETTE = mpl.color_sequences["tab10"]
 
 # In inches.
-_SIDE = 4.6  # of a quarter circle
-_MARGINS = 0.9  # over and under the diagram
+_LEFT = 0.45
+_TOP = 0.25
+_BOTTOM = 0.5
+_LOWEST = 3.0
+_WIDTH_BESIDE = 5.2  # of a diagram beside its legend
+_HANDLE = 0.4  # of an entry of the legend, with its gaps
+_ENTRY = 0.14  # the height of one
 _LABEL_SIZE = np.array([0.135, 0.1])  # of a model's number
 _MARKER = 0.03  # the radius that labels keep clear
 _REACHES = np.arange(0.1, 1.5, 0.045)  # from a point to its label
 _BESIDE = 0.15  # a label any farther needs a line to its point
 
 _DIRECTIONS = np.exp(2j * np.pi * np.arange(24) / 24)
-_ROWS_BESIDE = 32  # of the legend
+_ROWS_BESIDE = 24  # of the legend
 
 
 class Model(NamedTuple):
@@ -75,11 +81,15 @@ def draw(
     ticks = MaxNLocator(7, steps=[1, 2, 2.5, 5, 10]).tick_values(
         0, max(1.04 * np.nanmax(spreads), _LEAST_RADIUS)
     )
-    below = is_half or len(models) > _ROWS_BESIDE
-    columns = _legend_columns(models) if below else 1
-    if ax is None:
-        legend_rows = ceil((len(models) + 2 + len(sectors)) / columns)
-        ax = _new_axes(is_half, legend_rows if below else 0)
+    labels = [f"00  {model.name}" for model in models] + [sector.label for sector in sectors]
+    entry_width = _HANDLE + text.width_of(max(map(len, labels)), text.SMALL)
+    beside = not is_half and len(models) <= _ROWS_BESIDE and entry_width < PAGE_WIDTH / 3
+    columns = 1 if beside else max(int(PAGE_WIDTH / entry_width), 1)
+    if ax is None and beside:
+        ax = _new_axes(is_half, min(PAGE_WIDTH - entry_width, _WIDTH_BESIDE), below=0)
+    elif ax is None:
+        rows = ceil((len(labels) + 2) / columns)
+        ax = _new_axes(is_half, PAGE_WIDTH - _LEFT, _ENTRY * rows)
 
     rim = _draw_frame(ax, ticks, is_half)
     _draw_distances(ax, ticks, rim)
@@ -87,22 +97,24 @@ def draw(
     handles.append(Line2D([], [], color=_DISTANCE_COLOUR, ls="--", lw=0.6, label="Centred RMS"))
     handles += [_draw_model(ax, model, number) for number, model in enumerate(models, 1)]
     _draw_numbers(ax, models, _inches_per_unit(ax))
-    _add_legend(ax, handles, below, columns)
+    _add_legend(ax, handles, beside, columns)
     if title:
         layout.set_title(ax, title)
     return ax
 
 
-def _legend_columns(models: Sequence[Model]) -> int:
-    longest = max(len(model.name) for model in models)
-    inches = 0.55 + text.width_of(max(longest, 24), text.SMALL)
-    return max(int(PAGE_WIDTH / inches), 1)
-
-
-def _new_axes(is_half: bool, rows_below: int) -> Axes:
-    height = PAGE_WIDTH / 2 if is_half else _SIDE
-    legend = 1.1 * LINE * rows_below
-    return layout.new_figure(PAGE_WIDTH, min(height + _MARGINS + legend, PAGE_HEIGHT)).add_subplot()
+def _new_axes(is_half: bool, width: float, below: float) -> Axes:
+    """A diagram at most `width` inches wide, over `below` inches for the legend."""
+    aspect = 2 if is_half else 1
+    room = PAGE_HEIGHT - _TOP - _BOTTOM - below
+    tall = max(min((width - _LEFT) / aspect, room), _LOWEST)
+    wide = aspect * tall
+    height = _TOP + tall + _BOTTOM + below
+    figure = layout.new_figure(PAGE_WIDTH, height)
+    figure.set(layout_engine="none", figheight=height)
+    left = (PAGE_WIDTH - wide) / 2 if below else _LEFT
+    bottom = _BOTTOM + below
+    return figure.add_axes((left / PAGE_WIDTH, bottom / height, wide / PAGE_WIDTH, tall / height))
 
 
 def _draw_frame(ax: Axes, ticks: np.ndarray, is_half: bool) -> Wedge:
@@ -249,10 +261,12 @@ def _overlaps(candidates: np.ndarray, others: np.ndarray, clearance: np.ndarray)
     return ((abs(gaps.real) < clearance[0]) & (abs(gaps.imag) < clearance[1])).sum(axis=1)
 
 
-def _add_legend(ax: Axes, handles: Sequence[Any], below: bool, columns: int) -> None:
+def _add_legend(ax: Axes, handles: Sequence[Any], beside: bool, columns: int) -> None:
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
-    if below:
-        place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.11)}
+    if not beside:
+        down = ScaledTranslation(0, 0.1 - _BOTTOM, layout.figure_of(ax).dpi_scale_trans)
+        centre = ax.transAxes + down
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": centre}
     legend = ax.legend(
         handles=handles,
         ncols=columns,

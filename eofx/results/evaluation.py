@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -26,6 +27,7 @@ SCORES = {
     "rms_difference": "RMS difference of the patterns",
     "amplitude_ratio": "ratio of the standard deviations",
     "variance_fraction": "fraction of the model's variance",
+    "spread_ratio": "ratio of the patterns' standard deviations in space",
 }
 RANGE_OF = "_range"  # after the name of a score, for its sampling range
 
@@ -94,6 +96,11 @@ class Evaluation:
         return self._over_models("variance_fraction")
 
     @property
+    def spread_ratio(self) -> xr.DataArray:
+        """The pattern's standard deviation in space over the observed one's: a Taylor radius."""
+        return self._over_models("spread_ratio")
+
+    @property
     def match(self) -> xr.DataArray:
         """The rank, among the model's own modes, of the one that is most like each observed one."""
         return self._over_models("match")
@@ -121,7 +128,7 @@ class Evaluation:
 
     @property
     def sampling_range(self) -> xr.Dataset:
-        """The four scores of a perfect model, with the probability in the attribute `level`.
+        """The scores of a perfect model, with the probability in the attribute `level`.
 
         It would have this model's length and memory, and the observed record is finite too. The
         ranges of the correlation and of the RMS difference reach to 1 and to 0.
@@ -164,6 +171,61 @@ class Evaluation:
 
     def _described(self) -> xr.Dataset:
         return protocol.described(self._dataset, self._summary()).assign_attrs(level=self._level)
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """A row for each run, method and mode.
+
+        Returns:
+            The columns `model`, `member`, `method` and `mode`; each score with its sampling range,
+            as `pattern_correlation_lower` and so on; `match`, `n_samples` and `coverage`.
+
+        Examples:
+            >>> import eofx
+            >>> heights = eofx.datasets.sample()
+            >>> scores = heights[:32].eof.fit(1).evaluate({"later": heights[32:]})
+            >>> scores.to_dataframe()["method"].tolist()
+            ['common basis', 'own']
+        """
+        columns = {}
+        for name in SCORES:
+            columns[name] = self._over_models(name)
+            for bound in ("lower", "upper"):
+                ends = self._over_models(name + RANGE_OF)
+                columns[f"{name}_{bound}"] = ends.sel(bound=bound, drop=True)
+        columns |= {name: self._over_models(name) for name in ("match", "n_samples", "coverage")}
+        numbers = xr.Dataset(columns)
+        if "member" not in numbers.dims:
+            numbers = numbers.expand_dims("member")
+        table = numbers.to_dataframe(["model", "member", "method", "mode"]).reset_index()
+        table = table.dropna(subset="n_samples").astype({"match": int, "n_samples": int})
+        # Along `member`, the models share one set of labels. Here each has its own.
+        labels = [label for series in self._series.values() for label in _members(series)]
+        table["member"] = np.repeat(labels, numbers.sizes["method"] * numbers.sizes["mode"])
+        return table.reset_index(drop=True)
+
+    def report(
+        self,
+        path: str | os.PathLike,
+        modes: int | Sequence[int] | None = None,
+        *,
+        title: str | None = None,
+    ) -> None:
+        """Write one HTML page with the scores, the figures, the failures and what was done.
+
+        Args:
+            path: The file to write. An earlier one is replaced.
+            modes: A mode's number, or several. By default the first three.
+            title: For the page.
+
+        Examples:
+            >>> import eofx
+            >>> heights = eofx.datasets.sample()
+            >>> scores = heights[:32].eof.fit(1).evaluate({"later": heights[32:]})
+            >>> scores.report("nao.html", title="The NAO")  # doctest: +SKIP
+        """
+        from eofx.results import report
+
+        report.write(self, path, modes, title, report.Origin(self.failed))
 
     def _over_models(self, name: str) -> xr.DataArray:
         """Without the scalar coordinates of the grid."""
@@ -232,6 +294,12 @@ class Evaluation:
 def errors_of(evaluation: Evaluation) -> dict[str, InputError]:
     """`failed` as errors, whose advice the command line spells in its own way."""
     return dict(evaluation._errors)
+
+
+def _members(series: xr.DataArray) -> list[str]:
+    if "member" not in series.dims:
+        return [""]
+    return [str(label) for label in series["member"].values]
 
 
 def _error(parts: list[Any]) -> InputError:

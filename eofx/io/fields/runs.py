@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from eofx.coords import roles
-from eofx.errors import InputError
+from eofx.errors import InputError, argument
 from eofx.io.fields import opening
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ class Run(NamedTuple):
     member: str  # empty if the files name none
     paths: tuple[Path, ...]
     variable: str
-    fault: str = ""  # why it cannot be read
+    fault: Exception | None = None  # why it cannot be read
 
 
 class _File(NamedTuple):
@@ -56,7 +56,7 @@ class _File(NamedTuple):
     member: str
     folder: str  # only where nothing but its name says whose file it is
     fields: tuple[str, ...]
-    fault: str = ""
+    fault: Exception | None = None
 
 
 def find_runs(
@@ -103,7 +103,7 @@ def _describe(path: Path) -> _File:
     try:
         attrs, fields = opening.peek(path)
     except (OSError, ValueError, RuntimeError) as error:
-        return _identified(path, {})._replace(fault=str(error))
+        return _identified(path, {})._replace(fault=error)
     return _identified(path, attrs)._replace(fields=tuple(fields))
 
 
@@ -267,11 +267,9 @@ def _synonyms(name: str) -> set[str]:
     return next((names for names in _SYNONYMS if name.lower() in names), set())
 
 
-def _no_variable(files: list[_File], observed: str, variables: Sequence[str]) -> str:
-    wanted = " or ".join(variables) or f"no one variable that stands for the observed {observed}"
-    if variables:
-        wanted = f"no {wanted}"
-    return (
-        f"The files hold {', '.join(_fields(files)) or 'no field'}, and {wanted}. Name the "
-        "variable with --model-var."
+def _no_variable(files: list[_File], observed: str, variables: Sequence[str]) -> InputError:
+    held = ", ".join(_fields(files)) or "no field"
+    wanted = " or ".join(variables) or f"one variable that clearly stands for {observed}"
+    return InputError(
+        f"Its files hold {held}, and not {wanted}. Name it with ", argument("var"), "."
     )

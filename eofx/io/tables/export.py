@@ -36,6 +36,11 @@ def to_long_csv(array: xr.DataArray) -> str:
     return _written(table)
 
 
+def table_to_csv(table: pd.DataFrame) -> str:
+    """Its rows as they are, without the index."""
+    return _written({_as_text(name): _label_cells(table[name].to_numpy()) for name in table})
+
+
 def _written(table: dict[str, np.ndarray]) -> str:
     return pd.DataFrame(table).to_csv(index=False, float_format="%.8g", lineterminator="\n")
 

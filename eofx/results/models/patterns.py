@@ -30,12 +30,18 @@ def correlations(first: np.ndarray, second: np.ndarray, uniform: np.ndarray) -> 
 def likeness(
     observed: np.ndarray, modelled: np.ndarray, uniform: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """The two scores of each modelled pattern against its observed one."""
+    """The scores of each modelled pattern against its observed one."""
     pairs = correlations(observed[..., None, :], modelled[..., None, :], uniform)
     return {
         "pattern_correlation": pairs[..., 0, 0],
         "rms_difference": np.linalg.norm(modelled - observed, axis=-1),
+        "spread_ratio": _spread(modelled, uniform) / _spread(observed, uniform),
     }
+
+
+def _spread(maps: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+    """The standard deviation over the area."""
+    return np.sqrt(np.maximum(np.vecdot(maps, maps) - (maps @ uniform) ** 2, TINY))
 
 
 def matching(observed: np.ndarray, candidates: np.ndarray, uniform: np.ndarray) -> np.ndarray:
