@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 
 from eofx.cli.commands import app
+from eofx.cli.outputs import complain
 from eofx.errors import InputError
 
 _FAILED = 1
@@ -25,24 +26,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             return _INTERRUPTED
         except InputError as error:
-            _report("error", error.for_command_line())
+            complain("error", error.for_command_line())
             return _FAILED
         except (ValueError, OSError, MemoryError, RuntimeError) as error:
-            _report("error", error)
+            complain("error", error)
             return _FAILED
         except Exception as error:
             # The class of typer's usage errors is public only in some of its versions.
             if not hasattr(error, "format_message"):
                 raise
-            _report("error", f"{error.format_message()} See eofx --help.")
+            complain("error", f"{error.format_message()} See eofx --help.")
             return _FAULTY_ARGUMENTS
     return status or 0
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    _report("warning", message)
-
-
-def _report(kind: str, message: object) -> None:
-    line = " ".join(str(message).split())
-    print(f"eofx: {kind}: {line}", file=sys.stderr)
+    complain("warning", message)

@@ -51,7 +51,12 @@ class ModelFlags:
     def open(self, run: "Run") -> "inputs.Field":
         if run.fault:
             raise run.fault
-        field: inputs.Field = eofx.open(run.paths, run.variable)
+        try:
+            field: inputs.Field = eofx.open(run.paths, run.variable)
+        except InputError as error:
+            if len(run.paths) == 1:
+                raise
+            raise InputError(*error.args, " Different runs need a NAME=FILES each.") from None
         for choice in self.model_sel or []:
             field = inputs.selected(field, choice, "--model-sel")
         period = parsing.months(self.model_means_of)
@@ -73,6 +78,7 @@ def evaluate(
     force: arg.Force = False,
 ) -> None:
     """Score models against observed modes, and write a report. Status 3: some models failed."""
+    from eofx.io.fields import opening
     from eofx.io.fields.runs import find_runs
     from eofx.plot.results import choose_modes
     from eofx.results import report
@@ -82,6 +88,7 @@ def evaluate(
     netcdf, csv = _beside(output)
     patterns = [*unnamed, *(pattern for own in named.values() for pattern in own)]
     read = inputs.paths(observed, *patterns, of_models.model_detrend) + flags.paths()
+    opening.find(patterns)  # a glob that matches nothing is a slip, not a failed model
     outputs.check([output, netcdf, csv], read, force)
     options = of_models.options()
 
@@ -101,10 +108,12 @@ def evaluate(
     errors = errors_of(scores)
     failed = {name: _about_models(error).for_command_line() for name, error in errors.items()}
     for name, reason in failed.items():
-        warnings.warn(f"{name} was not scored: {reason}", stacklevel=1)
+        outputs.complain("warning", f"{name} was not scored: {reason}")
     scores.save(netcdf)
     outputs.table(scores.to_dataframe(), csv)
-    facts = {"observations": observed} | ({"index": index} if index else {})
+    facts = {"observed file": observed}
+    if index:
+        facts["index"] = index
     origin = report.Origin(failed, facts, _sources(runs))
     report.write(scores, output, mode or None, title, origin)
     print(f"\nWrote {output}, {netcdf} and {csv}.")
@@ -146,8 +155,8 @@ def _observed_modes(
         raise InputError("--level is that of an --index. Pick the field's own with --sel.")
 
     if path.is_file() and inputs.holds_result(path):
-        _refuse_others(_OF_SAVED, "Saved modes are fitted already", flags, index=index, n=n_modes)
         modes = inputs.modes(path)
+        _refuse_others(_OF_SAVED, "Saved modes are fitted already", flags, index=index, n=n_modes)
     elif index:
         _refuse_others(_OF_INDEX, f"The index {index} has its own definition", flags, n=n_modes)
         modes = eofx.index_modes(

@@ -74,7 +74,7 @@ def _of_scores(
         raise InputError(f"--kind {kind} is not one of {', '.join(_KINDS_OF_SCORES)}.")
     if overlays and kind not in ("page", "patterns"):
         raise InputError("This figure has no patterns. Leave out --contours and --vectors.")
-    draw = scores.plot if kind == "page" else getattr(scores.plot, kind)
+    draw = getattr(scores.plot, "patterns" if kind == "page" else kind)
     return draw(modes or None, **overlays)
 
 

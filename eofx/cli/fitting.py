@@ -63,7 +63,8 @@ class FitFlags:
         positive = parsing.points(self.positive_at)
         negative = parsing.points(self.negative_at)
         count = parsing.count_or_fraction(n_modes)
-        options = self._options() | {"by": by}
+        options = self._options()
+        options["by"] = by
         text = (self.missing, self.dayfirst, self.decimal, self.calendar, self.encoding)
         reading = inputs.index_options(self.column, self.index_season, *text)
         if self.detrend_series:

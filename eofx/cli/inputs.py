@@ -182,4 +182,5 @@ def modes(path: Path) -> eofx.Modes | eofx.ModesByLabel:
         raise InputError(
             f"{path} holds the modes of two fields. Save one side, .left or .right, on its own."
         )
-    raise InputError(f"{path} holds a calibration. Give the file of the modes themselves.")
+    kind = "a calibration" if isinstance(result, eofx.Calibration) else "another kind of result"
+    raise InputError(f"{path} holds {kind}. Give the file of the modes themselves.")

@@ -48,6 +48,12 @@ def _is_part_of(target: Path, source: Path) -> bool:
     return target.is_relative_to(source.resolve())
 
 
+def complain(kind: str, message: object) -> None:
+    """One line on standard error."""
+    line = " ".join(str(message).split())
+    print(f"eofx: {kind}: {line}", file=sys.stderr)
+
+
 def figure(drawn: Axes | Figure, path: Path) -> None:
     from matplotlib import pyplot
 

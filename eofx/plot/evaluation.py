@@ -69,7 +69,8 @@ class EvaluationPlot:
         """Draw the observed pattern and then each model's, on one colour scale.
 
         Each member has a subplot, or each model the mean of its members if a page would not hold
-        them all. The titles give the pattern correlation and the share of the variance.
+        them all. The titles give the pattern correlation, the share of the variance and, where it
+        is not the mode's number, the rank of the model's own EOF.
 
         Args:
             mode: The number of an observed mode. By default the first.
@@ -271,8 +272,8 @@ def _title(name: str, runs: pd.DataFrame) -> str:
     """Of several members, with the means of their scores."""
     correlation = f"{runs['pattern_correlation'].mean():.2f}".replace("-", "\N{MINUS SIGN}")
     scores = f"r {correlation}, {runs['variance_fraction'].mean():.0%}"
-    if _is_own(runs) and runs["match"].nunique() == 1:
-        scores += f", EOF {runs['match'].iloc[0]:.0f}"
+    if _is_own(runs) and (runs["match"] != runs["mode"]).any():
+        scores += f", EOF {'/'.join(map(str, np.unique(runs['match'])))}"
     return f"{name}\n{scores}"
 
 
@@ -286,8 +287,8 @@ def _sectors(table: pd.DataFrame, level: str) -> list[taylor.Sector]:
     if np.isnan(widest).any():
         return []
     if np.allclose(widest, narrowest, atol=0.005):
-        return [taylor.Sector(*widest, f"{level} sampling range")]
+        return [taylor.Sector(widest[0], widest[1], f"{level} sampling range")]
     return [
-        taylor.Sector(*widest, f"{level} by sampling, widest"),
-        taylor.Sector(*narrowest, f"{level} by sampling, narrowest"),
+        taylor.Sector(widest[0], widest[1], f"{level} by sampling, widest"),
+        taylor.Sector(narrowest[0], narrowest[1], f"{level} by sampling, narrowest"),
     ]

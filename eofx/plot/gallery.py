@@ -20,7 +20,9 @@ _BAR = Size(3.6, 0.1)
 _UNDER_BAR = 0.4
 _HEADLINE = 0.3
 _WIDEST_MAP = 1.8
+
 _MOST_COLUMNS = 8
+_TITLE_SIZE = 6.5  # points; they are wrapped as small print, which allows for capitals
 
 
 def draw(group: Group, title: str | None) -> Figure:
@@ -44,7 +46,7 @@ def draw(group: Group, title: str | None) -> Figure:
         place = _place(figure, middle, height - top - (row + 1) * row_height, size)
         ax = figure.add_axes(place, projection=group.frame.projection)
         subplot.draw(ax, size)
-        ax.set_title(titles[number], y=1, pad=2.5, fontsize=text.SMALL, **text.LITERAL)
+        ax.set_title(titles[number], y=1, pad=2.5, fontsize=_TITLE_SIZE, **text.LITERAL)
     scale = group.subplots[0].scale
     if group.colorbar and scale is not None:
         cax = figure.add_axes(_place(figure, PAGE_WIDTH / 2, _UNDER_BAR - _GAP / 2, _BAR))

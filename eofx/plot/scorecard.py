@@ -19,10 +19,10 @@ MOST_ROWS = 56  # on a page
 MARKS = {"below": "▼", "above": "▲"}
 SHADES = {"below": "#cfe2f3", "above": "#f6d3cc"}
 
-_ROW_HEIGHTS = (0.145, 0.22)  # inches: of a full page, and of a short table
-_SCORE_WIDTH = 1.2  # inches
+_ROW_HEIGHTS = (0.145, 0.19)  # inches: of a full page, and of a short table
+_SCORE_WIDTH = 1.15  # inches
 _COUNT_WIDTH = 0.5
-_NARROWEST_NAME = 1.0
+_NAME_WIDTHS = (1.0, 1.9)  # longer names get smaller letters
 
 
 class Cell(NamedTuple):
@@ -98,18 +98,20 @@ def draw(table: Card, note: str, ax: Axes | None, title: str | None) -> Axes:
     n_rows = len(table.rows) + 1
     if ax is None:
         row_height = np.interp(n_rows, (10, MOST_ROWS), _ROW_HEIGHTS[::-1])
-        ax = layout.new_figure(PAGE_WIDTH, n_rows * row_height + 0.8).add_subplot()
+        ax = layout.new_figure(PAGE_WIDTH, n_rows * row_height + 0.6).add_subplot()
     is_score = [any(cells[n].range for _, cells in table.rows) for n in range(len(table.headings))]
     widths = np.where(is_score, _SCORE_WIDTH, _COUNT_WIDTH)
-    longest = max(len(name) for name, _ in table.rows)
-    lefts = max(text.width_of(longest, text.SMALL), _NARROWEST_NAME) + np.cumsum(widths) - widths
+    needed = text.width_of(max(len(name) for name, _ in table.rows) + 2, text.SMALL)
+    name_width = np.clip(needed, *_NAME_WIDTHS)
+    name_size = text.SMALL * min(name_width / needed, 1)
+    lefts = name_width + np.cumsum(widths) - widths
     ax.set(xlim=(0, lefts[-1] + widths[-1]), ylim=(n_rows - 0.5, -0.5))
     ax.set_axis_off()
 
     for heading, left, width in zip(table.headings, lefts, widths, strict=True):
         _write(ax, left + width / 2, 0, heading, ha="center", weight="bold")
     for row, (name, cells) in enumerate(table.rows, 1):
-        _write(ax, 0, row, name)
+        _write(ax, 0, row, name, fontsize=name_size)
         for cell, left, width in zip(cells, lefts, widths, strict=True):
             _draw_cell(ax, cell, row, left, width)
     rules = np.arange(n_rows) + 0.5
@@ -138,7 +140,7 @@ def _draw_cell(ax: Axes, cell: Cell, row: int, left: float, width: float) -> Non
         ax.add_patch(Rectangle((left, row - 0.5), 0.98 * width, 1, color=shade, lw=0, zorder=0))
     _write(ax, left + 0.29 * width, row, cell.value, ha="right")
     _write(ax, left + 0.3 * width, row, cell.marks, fontsize=text.SMALL - 2, gid="marks")
-    _write(ax, left + 0.96 * width, row, cell.range, ha="right", color="0.4", fontsize=5.5)
+    _write(ax, left + 0.45 * width, row, cell.range, color="0.4", fontsize=5.5)
 
 
 def _write(ax: Axes, x: float, row: int, words: str, **style: Any) -> None:

@@ -135,7 +135,7 @@ def _draw_frame(ax: Axes, ticks: np.ndarray, is_half: bool) -> Wedge:
         end = position(correlation, radius)
         ax.plot([0, end.real], [0, end.imag], **_GRID)
         _label_rim(ax, end, text.number(correlation), 9, text.SMALL)
-    where = position(0 if is_half else np.sqrt(0.5), radius)
+    where = position(np.sqrt(0.5), radius)
     _label_rim(ax, where, "Pattern correlation", 21, text.NORMAL)
 
     layout.style_axes(ax)
@@ -175,7 +175,7 @@ def _draw_distances(ax: Axes, ticks: np.ndarray, rim: Wedge) -> None:
         label = 1 + distance * np.exp(1j * np.deg2rad(168))  # where models are rare
         is_inside = np.angle(label, deg=True) < rim.theta2 - 10 and abs(label) < 0.97 * ticks[-1]
         if is_inside:
-            style = {"color": _DISTANCE_COLOUR, "fontsize": text.SMALL}
+            style: dict[str, Any] = {"color": _DISTANCE_COLOUR, "fontsize": text.SMALL}
             ax.text(label.real, label.imag, f" {distance:g}", va="top", **style)
 
 

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import jinja2
 import numpy as np
-import pandas as pd
 import xarray as xr
 from matplotlib import pyplot
 from matplotlib.figure import Figure
@@ -116,22 +115,29 @@ def _levels(scores: Evaluation, mode: int) -> np.ndarray:
 def _part(scores: Evaluation, mode: int, method: figures.Method, levels: np.ndarray) -> _Part:
     table = figures.chosen(scores, mode, method)
     runs = figures.labelled(table, most=len(table))
+    card = figures.card_of(scores, runs)
+    note = figures.note_on(scores, runs)
+    return _Part(_HEADINGS[method], card, note, _pictures(scores, mode, method, levels))
+
+
+def _pictures(
+    scores: Evaluation, mode: int, method: figures.Method, levels: np.ndarray
+) -> list[_Picture]:
     subject = f"mode {mode}, {_HEADINGS[method].lower()}"
     diagram = scores.plot.taylor(mode, method).figure.figure
     pictures = [_Picture(f"Taylor diagram of {subject}.", _encoded(diagram))]
-    for models in _pages(table):
+    for models in _pages(scores):
         page = scores.plot.patterns(mode, method, models=models, levels=levels)
         caption = f"Patterns of {subject}, with their correlation (r) and share of the variance."
         pictures.append(_Picture(caption, _encoded(page)))
-    card = figures.card_of(scores, runs)
-    return _Part(_HEADINGS[method], card, figures.note_on(scores, runs), pictures)
+    return pictures
 
 
-def _pages(table: pd.DataFrame) -> list[list[str]]:
+def _pages(scores: Evaluation) -> list[list[str]]:
     """The models of each page of patterns."""
-    names = table["model"].unique()
+    names = scores.pattern["model"].values
     count = ceil(len(names) / figures.MOST_PATTERNS)
-    return [page.tolist() for page in np.array_split(np.asarray(names), count)]
+    return [page.tolist() for page in np.array_split(names, count)]
 
 
 def _encoded(figure: Figure) -> str:

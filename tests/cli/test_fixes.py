@@ -782,6 +782,7 @@ ELSEWHERE = {
             "inputs._pressure_level",
         ),
     ],
+    "cli/test_evaluate_command.py": ["evaluate._about_models", "runs._no_variable"],
     "cli/test_fixes.py": ["groups._outer_dims", "significance._check"],
     "coords/test_areas.py": ["area._check_not_gathered"],
     "indices/test_index_modes.py": ["series.index_modes", "series._check_has_modes"],
