@@ -78,9 +78,8 @@ def draw(
     is_half = any((model.correlation < 0).any() for model in models)
     spreads = [spread for model in models for spread in model.spread]
     spreads += [sector.spread[1] for sector in sectors]
-    ticks = MaxNLocator(7, steps=[1, 2, 2.5, 5, 10]).tick_values(
-        0, max(1.04 * np.nanmax(spreads), _LEAST_RADIUS)
-    )
+    reach = max(1.04 * np.nanmax(spreads), _LEAST_RADIUS)
+    ticks = np.array(MaxNLocator(7, steps=[1, 2, 2.5, 5, 10]).tick_values(0, reach))
     labels = [f"00  {model.name}" for model in models] + [sector.label for sector in sectors]
     entry_width = _HANDLE + text.width_of(max(map(len, labels)), text.SMALL)
     beside = not is_half and len(models) <= _ROWS_BESIDE and entry_width < PAGE_WIDTH / 3
@@ -133,7 +132,8 @@ def _draw_frame(ax: Axes, ticks: np.ndarray, is_half: bool) -> Wedge:
         correlations += [-correlation for correlation in _CORRELATIONS]
     for correlation in correlations:
         end = position(correlation, radius)
-        ax.plot([0, end.real], [0, end.imag], **_GRID)
+        ray = np.array([0, end])
+        ax.plot(ray.real, ray.imag, **_GRID)
         _label_rim(ax, end, text.number(correlation), 9, text.SMALL)
     where = position(np.sqrt(0.5), radius)
     _label_rim(ax, where, "Pattern correlation", 21, text.NORMAL)
