@@ -18,7 +18,7 @@ from eofx.preprocess.steps import Scale
 from eofx.results.skill import Outlook, Scores, Skill, labelled_forecast
 from eofx.stats import skill
 from eofx.stats.folds import Fold
-from eofx.stats.skill import Terciles
+from eofx.stats.skill import Odds, Terciles
 
 _ARRAYS_HELD = 8  # of the target's size: the result's five, the errors, and two to work in
 
@@ -120,68 +120,81 @@ def outlook(
         each = climate.by_season(training, seasons)
         return {
             "maps": solver.astype(training.values.dtype) @ training.values,
-            "spread": np.array([season.spread for season in each]),
-            "thresholds": np.array([season.thresholds for season in each]),
+            "odds": np.array([season.odds for season in each]),
         }
 
     found = refit.on_grid(kernel)
-    return found["maps"], Outlook(seasons, found["spread"], found["thresholds"])
+    return found["maps"], Outlook(seasons, found["odds"])
 
 
 class Season(NamedTuple):
-    """The climate of one time of year in the training rows, and the errors of its forecasts."""
+    """The climate of one time of year in the training rows, and how its forecasts fared."""
 
-    spread: np.ndarray
     terciles: Terciles
-    thresholds: np.ndarray
+    odds: Odds
 
     @classmethod
-    def of(cls, values: np.ndarray, errors: np.ndarray) -> Season:
+    def of(cls, values: np.ndarray, expected: np.ndarray, observed: np.ndarray) -> Season:
         if not len(values):  # a month that only the years held out have
-            values = errors = np.full((1, values.shape[1]), np.nan, values.dtype)
-        spread = skill.rms(errors).astype(values.dtype)
+            values = expected = observed = np.full((1, values.shape[1]), np.nan, values.dtype)
         terciles = Terciles.of(values)
-        return cls(
-            spread, terciles, skill.thresholds(values, terciles, spread).astype(values.dtype)
-        )
+        return cls(terciles, Odds.of(terciles, expected, observed))
+
+
+class Trial(NamedTuple):
+    """A forecast within the training rows, by places among them."""
+
+    places: np.ndarray
+    series: np.ndarray
+    solver: np.ndarray
+    design: np.ndarray  # as `series`, for the climatology and trend
+    baseline_solver: np.ndarray
 
 
 class Climate(NamedTuple):
-    """How a fold's training rows give the terciles, and the spread of the errors."""
+    """How a fold's training rows give the terciles, and the errors to expect."""
 
     seasons: np.ndarray  # of the training rows
-    trials: list[tuple[np.ndarray, np.ndarray, np.ndarray]]  # places among those, series, solver
+    trials: list[Trial]
 
     @classmethod
-    def of(cls, refit: Refit, trials: Sequence[Forecast]) -> Climate:
-        """Each trial also forecasts the climatology and trend, whose errors count too."""
+    def of(cls, refit: Refit, forecasts: Sequence[Forecast]) -> Climate:
+        """Each trial also fits its own climatology and trend, whose errors count too."""
         train = refit.fold.train
         design = refit.record.design
-        whole = []
-        for trial in trials:
-            known = ~np.isnan(trial.series).any(axis=1)
-            rows = trial.rows[known]
-            own = np.vstack([trial.solver, np.linalg.pinv(design[trial.train], 1e-10)])
-            solver = np.zeros((len(own), len(train)))
-            solver[:, np.searchsorted(train, trial.train)] = own
-            series = np.hstack([trial.series[known], design[rows]])
-            whole.append((np.searchsorted(train, rows), series, solver))
-        return cls(skill.seasons_of(refit.record.samples)[train], whole)
+
+        def over_all(solver: np.ndarray, own: np.ndarray) -> np.ndarray:
+            wide = np.zeros((len(solver), len(train)))
+            wide[:, np.searchsorted(train, own)] = solver
+            return wide
+
+        trials = []
+        for rows, series, solver, own in forecasts:
+            baseline = over_all(np.linalg.pinv(design[own], 1e-10), own)
+            places = np.searchsorted(train, rows)
+            trials.append(Trial(places, series, over_all(solver, own), design[rows], baseline))
+        return cls(skill.seasons_of(refit.record.samples)[train], trials)
 
     def by_season(self, training: Training, wanted: np.ndarray) -> list[Season]:
         """From the values present."""
         values, gaps, _ = training
         present = values if gaps is None else np.where(gaps, np.nan, values)
-        errors = np.full_like(values, np.nan)
-        for places, series, solver in self.trials:
-            maps = solver.astype(values.dtype) @ values
-            errors[places] = present[as_slice(places)] - series.astype(values.dtype) @ maps
+        expected = np.full_like(values, np.nan)
+        observed = present.copy()
+        for trial in self.trials:
+            rows = as_slice(trial.places)
+            expected[rows] = _product(trial.series, trial.solver, values)
+            observed[rows] -= _product(trial.design, trial.baseline_solver, values)
 
         found = []
         for season in wanted:
             rows = as_slice(np.flatnonzero(self.seasons == season))
-            found.append(Season.of(present[rows], errors[rows]))
+            found.append(Season.of(present[rows], expected[rows], observed[rows]))
         return found
+
+
+def _product(series: np.ndarray, solver: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.linalg.multi_dot([series.astype(values.dtype), solver.astype(values.dtype), values])
 
 
 def _verified(
@@ -196,7 +209,7 @@ def _verified(
     """One fold's forecast in one panel. `seasons` and `back` are those of the rows predicted."""
     values, _, parameters = training
     dtype = values.dtype
-    expected = forecast.series.astype(dtype) @ (forecast.solver.astype(dtype) @ values)
+    expected = _product(forecast.series, forecast.solver, values)
     observed = recipe.apply(panel, forecast.rows, parameters)
 
     probability = np.empty((3, *expected.shape), dtype)
@@ -205,7 +218,7 @@ def _verified(
     wanted = np.unique(seasons)
     for number, season in zip(wanted, climate.by_season(training, wanted), strict=True):
         rows = seasons == number
-        chances = skill.probabilities(expected[rows], season.spread, season.thresholds)
+        chances = season.odds.probabilities(expected[rows])
         happened = skill.categories(observed[rows], season.terciles.bounds)
         ours = skill.ranked_probability_score(np.cumsum(chances[:2], axis=0), happened)
         reference = skill.ranked_probability_score(season.terciles.shares, happened)

@@ -30,6 +30,12 @@ if TYPE_CHECKING:
 CATEGORY = "category"
 _DESCRIPTION = "eofx_skill"  # the attribute that holds, as JSON, all that is not an array
 _MAPS = {"correlation": "correlation", "rmse": "RMSE", "rpss": "RPSS"}
+_ODDS = {  # as they are saved
+    "gain": "share of a forecast that comes true",
+    "spread": "standard deviation of the errors of the scaled anomalies",
+    "lower_threshold": "scaled anomaly under which is below normal",
+    "upper_threshold": "scaled anomaly over which is above normal",
+}
 
 
 class Scores(NamedTuple):
@@ -55,8 +61,7 @@ class Outlook(NamedTuple):
     """What turns expected anomalies into probabilities, in the units of the scaled anomalies."""
 
     seasons: np.ndarray  # as `stats.skill.seasons_of` numbers them
-    spread: np.ndarray  # (seasons, cells)
-    thresholds: np.ndarray  # (seasons, 2, cells): see `stats.skill.thresholds`
+    odds: np.ndarray  # (seasons, the fields of `stats.skill.Odds`, cells)
 
 
 class Model(NamedTuple):
@@ -288,9 +293,9 @@ def _probabilities(expected: np.ndarray, samples: Samples, outlook: Outlook) -> 
             "predictor with dates that lead to those."
         )
     probability = np.empty((3, *expected.shape), expected.dtype)
-    for season, spread, thresholds in zip(*outlook, strict=True):
+    for season, odds in zip(*outlook, strict=True):
         rows = seasons == season
-        probability[:, rows] = skill.probabilities(expected[rows], spread, thresholds)
+        probability[:, rows] = skill.Odds(*odds).probabilities(expected[rows])
     return probability
 
 
@@ -308,21 +313,14 @@ def _saved_name(name: str, variable: Hashable, is_dataset: bool) -> str:
 
 def _with_outlook(target: Modes, outlook: Outlook) -> xr.Dataset:
     space = decomposition_of(target).space
-    maps = {
-        "spread": (outlook.spread, "standard deviation of the errors of the scaled anomalies"),
-        "lower_threshold": (outlook.thresholds[:, 0], "scaled anomaly that counts as below normal"),
-        "upper_threshold": (outlook.thresholds[:, 1], "scaled anomaly that counts as above normal"),
-    }
-    meaning = {"long_name": "calendar month of the terciles, or 0 for all"}
-    variables = {"tercile_month": xr.Variable("tercile_group", outlook.seasons, meaning)}
-    for name, (values, long_name) in maps.items():
-        variables |= layout.over_cells(space, name, values, "tercile_group", long_name)
+    attrs = {"long_name": "calendar month of the terciles, or 0 for all"}
+    variables = {"tercile_month": xr.Variable("tercile_group", outlook.seasons, attrs)}
+    for (name, meaning), values in zip(_ODDS.items(), outlook.odds.swapaxes(0, 1), strict=True):
+        variables |= layout.over_cells(space, name, values, "tercile_group", meaning)
     return layout.with_variables(target.to_dataset(), variables)
 
 
 def _read_outlook(target: Modes, group: xr.Dataset) -> Outlook:
     space = decomposition_of(target).space
-    names = ("lower_threshold", "upper_threshold")
-    thresholds = np.stack([layout.require_cells(space, name, group) for name in names], axis=1)
-    spread = layout.require_cells(space, "spread", group)
-    return Outlook(group["tercile_month"].values, spread, thresholds)
+    odds = np.stack([layout.require_cells(space, name, group) for name in _ODDS], axis=1)
+    return Outlook(group["tercile_month"].values, odds)

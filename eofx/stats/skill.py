@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eofx.blocks.matrix import sum_of_squares, zero_gaps
+from eofx.blocks.matrix import TINY, sum_of_squares, zero_gaps
 from eofx.coords.labels import Samples
 
 CATEGORIES = ("below", "normal", "above")
-_THIRDS = (1 / 3, 2 / 3)
 _RAREST = 0.01  # a category that no year has shown is not impossible
 _TIE = 1e-4  # of the range: values so close to a tercile are equal to it but for rounding
 
@@ -20,53 +19,91 @@ class Terciles(NamedTuple):
 
     bounds: np.ndarray  # (2, cells); NaN where the climate does not vary
     shares: np.ndarray  # (2, cells): of the climate below each; thirds, unless values tie
+    mean: np.ndarray
+    deviation: np.ndarray
 
     @classmethod
     def of(cls, climate: np.ndarray) -> Terciles:
         """At the ranks (n + 1) / 3 and 2 (n + 1) / 3, so that a new value is as likely in each."""
-        ordered = climate.T.copy()  # each cell's values lie together, which sorts far faster
-        ordered.sort()  # NaN goes last
-        counts = np.full(len(ordered), len(climate))
-        if np.isnan(ordered[:, -1]).any():
-            counts -= np.isnan(ordered).sum(axis=1)
-        last = np.maximum(counts - 1, 0)
+        ordered = np.sort(climate, axis=0)  # NaN goes last
+        counts: np.ndarray | int = len(climate)
+        present = climate
+        if np.isnan(ordered[-1]).any():
+            counts = np.count_nonzero(~np.isnan(climate), axis=0)
+            present = zero_gaps(climate)
 
-        def at(rank: np.ndarray) -> np.ndarray:
-            return ordered[np.arange(len(ordered)), np.clip(rank, 0, last)]
+        def at(rank: np.ndarray | int) -> np.ndarray:
+            rank = np.maximum(np.minimum(rank, counts - 1), 0)
+            if not np.ndim(rank):
+                return ordered[rank]
+            return np.take_along_axis(ordered, rank[None], axis=0)[0]
 
-        bounds = np.empty((2, len(ordered)), climate.dtype)
-        for bound, third in zip(bounds, _THIRDS, strict=True):
-            place = (counts + 1) * third - 1
-            below = np.floor(place + 1e-9).astype(int)
-            lower = at(below)
-            bound[:] = lower + (place - below) * (at(below + 1) - lower)
-        extent = at(last) - ordered[:, 0]
-        bounds[0] -= _TIE * extent
-        bounds[1] += _TIE * extent
-        bounds[:, ~(extent > 0) | (counts < 3)] = np.nan
+        extent = at(counts) - ordered[0]
+        bounds = []
+        shares = []
+        for thirds, margin in ((1, -_TIE), (2, _TIE)):
+            rank, remainder = np.divmod((counts + 1) * thirds, 3)
+            bound = at(rank - 1) + remainder / 3 * (at(rank) - at(rank - 1)) + margin * extent
+            bound = np.where((extent > 0) & (counts > 2), bound, np.nan).astype(climate.dtype)
+            # In a desert most years tie at no rain, and none is below normal.
+            share = np.full(len(bound), thirds / 3)
+            tied = np.flatnonzero((at(rank - 2) > bound) | (at(rank + 1) < bound))
+            own = ordered[:, tied]
+            share[tied] = np.mean(own < bound[tied], axis=0, where=~np.isnan(own))
+            bounds.append(bound)
+            shares.append(share)
 
-        # In a desert most years tie at no rain, and none is below normal.
-        found = np.array([np.count_nonzero(climate < bound, axis=0) for bound in bounds])
-        thirds = np.array(_THIRDS)[:, None]
-        has_ties = np.abs(found - thirds * counts) > 1.5
-        return cls(bounds, np.where(has_ties, found / np.maximum(counts, 1), thirds))
+        mean = _ratio(present.sum(axis=0), counts)
+        variance = _ratio(sum_of_squares(present), counts) - mean**2
+        return cls(np.array(bounds), np.array(shares), mean, np.sqrt(variance.clip(0)))
 
 
-def thresholds(climate: np.ndarray, terciles: Terciles, spread: np.ndarray) -> np.ndarray:
-    """The terciles as a normal forecast with this spread should see them.
+class Odds(NamedTuple):
+    """What turns expected anomalies into probabilities, for normal errors. Each is over cells."""
 
-    Sampling and skewness move the terciles from where a normal climate has them. A forecast that
-    knew nothing else could profit from that, by a skill score of 0.4 / years. So they move back by
-    the share of the variance that is not predicted: without skill, the climate's shares are given.
-    """
-    from scipy.special import ndtri
+    gain: np.ndarray  # the share of a forecast that comes true; the rest is the regression's noise
+    spread: np.ndarray  # the standard deviation of the errors
+    lower: np.ndarray  # the thresholds of the categories
+    upper: np.ndarray
 
-    count = np.count_nonzero(~np.isnan(climate), axis=0)
-    mean = _ratio(zero_gaps(climate).sum(axis=0), count).astype(climate.dtype)
-    deviation = np.maximum(rms(climate - mean), spread)
-    if_normal = mean + deviation * ndtri(terciles.shares.clip(_RAREST, 1 - _RAREST))
-    not_predicted = _ratio(spread, deviation) ** 2
-    return terciles.bounds + not_predicted * (if_normal - terciles.bounds)
+    @classmethod
+    def of(cls, terciles: Terciles, expected: np.ndarray, observed: np.ndarray) -> Odds:
+        """From forecasts of samples that they had not seen.
+
+        Sampling and skewness move the terciles from where a normal climate has them. A forecast
+        that knew nothing else would profit from that, by a skill score of 0.4 / years. So they move
+        back by the share of the variance that is not predicted. No skill then gives equal odds.
+        """
+        from scipy.special import ndtri
+
+        errors = observed - expected
+        gaps = np.isnan(errors)
+        count: np.ndarray | int = len(errors)
+        if gaps.any():
+            count = count - gaps.sum(axis=0)
+            errors = zero_gaps(errors)
+            expected = np.where(gaps, 0, expected)
+        squares = sum_of_squares(expected)
+        products = np.einsum("ij,ij->j", errors, expected, dtype=float)
+        excess = np.clip(-products / squares.clip(TINY), 0, 1)
+        missed = sum_of_squares(errors) + excess * (2 * products + excess * squares)
+        spread = np.sqrt(_ratio(missed.clip(0), count))
+
+        deviation = np.maximum(terciles.deviation, spread)
+        if_normal = terciles.mean + deviation * ndtri(terciles.shares.clip(_RAREST, 1 - _RAREST))
+        not_predicted = _ratio(spread, deviation) ** 2
+        lower, upper = terciles.bounds + not_predicted * (if_normal - terciles.bounds)
+        return cls(*np.array([1 - excess, spread, lower, upper], errors.dtype))
+
+    def probabilities(self, expected: np.ndarray) -> np.ndarray:
+        """(3, samples, cells): of each category."""
+        from scipy.special import ndtr
+
+        centre = self.gain * expected
+        with np.errstate(divide="ignore", invalid="ignore"):  # a perfect model has no spread
+            below = ndtr((self.lower - centre) / self.spread)
+            not_above = ndtr((self.upper - centre) / self.spread)
+        return np.array([below, not_above - below, 1 - not_above])
 
 
 def seasons_of(samples: Samples) -> np.ndarray:
@@ -75,16 +112,6 @@ def seasons_of(samples: Samples) -> np.ndarray:
     if timeline is None or timeline.step == "yearly":
         return np.zeros(len(samples), dtype=int)
     return samples.tile(timeline.month)
-
-
-def probabilities(expected: np.ndarray, spread: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    """(3, samples, cells): of each category between the `thresholds`, for normal errors."""
-    from scipy.special import ndtr
-
-    with np.errstate(divide="ignore", invalid="ignore"):  # a perfect model has no spread
-        below = ndtr((limits[0] - expected) / spread)
-        not_above = ndtr((limits[1] - expected) / spread)
-    return np.array([below, not_above - below, 1 - not_above])
 
 
 def categories(observed: np.ndarray, bounds: np.ndarray) -> np.ndarray:
@@ -124,5 +151,5 @@ def _centred(values: np.ndarray, present: np.ndarray) -> np.ndarray:
     return (values - values.sum(axis=0) / np.maximum(present.sum(axis=0), 1)) * present
 
 
-def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+def _ratio(numerator: np.ndarray, denominator: np.ndarray | int) -> np.ndarray:
     return numerator / np.where(denominator > 0, denominator, np.nan)
