@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -10,13 +9,14 @@ import numpy as np
 import xarray as xr
 
 from eofx.coords import calendars, dates, roles
-from eofx.coords.calendars import DAY, HOUR, MONTH
+from eofx.coords.calendars import DAY, HOUR, MONTH, YEAR
 from eofx.coords.roles import F
 from eofx.coords.timeline import stamp_keys
 
 Field = xr.DataArray | xr.Dataset
 
 _SHORTEST_MONTH = 28 * DAY
+_FORECAST_MONTH = roles.Role("forecast_?month")
 _VALID = roles.Role(r"(valid(ity)?|verif(ication|ying)?|target)(_?(time|date|month))?")
 
 
@@ -54,8 +54,12 @@ def valid_name(field: Field) -> Hashable | None:
     return None
 
 
-def with_valid_time(field: F) -> F:
-    """The field with a coordinate `valid_time`, if it lacks one and its start and lead give it."""
+def with_valid_time(field: F, in_years: bool = False) -> F:
+    """The field with a coordinate `valid_time`, if it lacks one and its start and lead give it.
+
+    `in_years` says that the steps must be years, so that starts which are plain years need no
+    units on their leads.
+    """
     lead = _pending_lead(field)
     start = start_name(field)
     if lead is None or start is None:
@@ -66,9 +70,12 @@ def with_valid_time(field: F) -> F:
     starts = field.coords.variables[start]
     leads = field.coords.variables[lead]
     # An axis called `time` may hold either date, unless durations run along another one.
-    runs_across = leads.dtype.kind == "m" and not set(leads.dims) <= set(starts.dims)
+    is_plain_lead = leads.dtype.kind == "m" or roles.by_name(_FORECAST_MONTH, lead)
+    runs_across = is_plain_lead and not set(leads.dims) <= set(starts.dims)
     if not roles.plays(roles.INITIALISATION, field, start) and not runs_across:
         return field
+    if in_years and leads.dtype.kind in "fiu" and _are_years(starts, start):
+        leads = xr.Variable(leads.dims, leads.values, {"units": "years"} | leads.attrs)
     valid = _later(starts.to_base_variable(), start, leads.to_base_variable(), lead)
     if valid is None:
         return field
@@ -88,38 +95,66 @@ def unplaced(field: Field, dim: Hashable | None) -> str:
     return f"{lead} = {_in_words(field.coords.variables[lead])}"
 
 
-def are_months(lead: xr.Variable, valid: xr.Variable) -> bool:
-    """Whether each lead is the month after the one before. GRIB's durations are left aside."""
-    if _seconds(lead) is not None or lead.size < 2:
-        return False
-    of_one_start = valid.transpose(..., *lead.dims).values[0]
-    return bool((np.diff(calendars.to_keys(of_one_start) // MONTH) == 1).all())
+def is_duration(lead: xr.Variable) -> bool:
+    """Whether the lead is a fixed time, as against a count of months."""
+    return _seconds(lead) is not None
+
+
+def months_averaged(lead: xr.Variable, name: Hashable) -> tuple[int, int]:
+    """How many months a step is the mean of, and how many lie before its stamp's; 0 if unknown."""
+    size = _months_in_unit(lead, name)
+    if size is None:
+        return 0, 0
+    if "pointwidth" in lead.attrs and size == 1:  # IRI's leads are the middle of their means
+        width = max(round(float(lead.attrs["pointwidth"])), 1)
+        return width, width // 2
+    return int(size), 0
+
+
+def are_means_of_months(lead: xr.Variable, attrs: Mapping[Any, Any]) -> bool:
+    """Whether GRIB's steps are means, and long enough to be those of the month that they end."""
+    seconds = _seconds(lead)
+    return _is_grib_mean(attrs) and seconds is not None and seconds.min() >= _SHORTEST_MONTH
+
+
+def seconds_averaged(lead: xr.Variable, attrs: Mapping[Any, Any]) -> int:
+    """The time that each of GRIB's even steps is the mean of; 0 for anything else."""
+    seconds = _seconds(lead)
+    if not _is_grib_mean(attrs) or seconds is None or lead.size < 2 or seconds.min() <= 0:
+        return 0
+    gaps = np.diff(np.sort(seconds))
+    return 0 if np.ptp(gaps) else int(gaps[0])
 
 
 def mean_periods(
     field: Field, dim: Hashable, attrs: Mapping[Any, Any]
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Start and end keys of GRIB's forecast means, which are valid at the end of their period."""
-    is_mean = attrs.get("GRIB_dataType") in ("fcmean", "hcmean")
-    is_mean = is_mean or attrs.get("GRIB_stepType") == "avg" or attrs.get("GRIB_stream") == "msmm"
-    if not is_mean or roles.START in field.coords:
+    if not _is_grib_mean(attrs) or roles.START in field.coords:
         return None
     if roles.time_coordinate(field, dim) != roles.VALID_TIME:
         return None
     lead = field.coords.variables[roles.lead_names(field)[0]]
-    seconds = _seconds(lead)
     valid = field.coords.variables[roles.VALID_TIME]
-    if seconds is None or not roles.holds_dates(valid):
+    if not roles.holds_dates(valid):
         return None
     end = calendars.to_keys(valid.values)
-    if seconds.min() >= _SHORTEST_MONTH and not (end % MONTH).any():
+    if are_means_of_months(lead, attrs) and not (end % MONTH).any():
         return end - MONTH, end
-    if lead.dims != (dim,) or lead.size < 2 or seconds.min() <= 0:
+    length = seconds_averaged(lead, attrs)
+    if lead.dims != (dim,) or not length:
         return None
-    gaps = np.diff(np.sort(seconds))
-    if np.ptp(gaps):
-        return None
-    return calendars.add_seconds(end, -int(gaps[0]), calendars.calendar_of(valid.values)), end
+    return calendars.add_seconds(end, -length, calendars.calendar_of(valid.values)), end
+
+
+def _is_grib_mean(attrs: Mapping[Any, Any]) -> bool:
+    is_mean = attrs.get("GRIB_dataType") in ("fcmean", "hcmean")
+    return is_mean or attrs.get("GRIB_stepType") == "avg" or attrs.get("GRIB_stream") == "msmm"
+
+
+def _are_years(starts: xr.Variable, name: Hashable) -> bool:
+    keys = stamp_keys(xr.Variable("start", starts.values.ravel(), starts.attrs), name)
+    return not roles.holds_dates(starts) and keys is not None and not (keys % YEAR).any()
 
 
 def _may_hold_starts(field: Field, name: Hashable) -> bool:
@@ -179,19 +214,29 @@ def _pending_lead(field: Field) -> Hashable | None:
 def _seconds(lead: xr.Variable) -> np.ndarray | None:
     if lead.dtype.kind == "m":
         return lead.values / np.timedelta64(1, "s")
-    size = dates.seconds_in(str(lead.attrs.get("units", "")))
+    units = str(lead.attrs.get("units", ""))
+    size = 5 * DAY if units == "pentads" else dates.seconds_in(units)
     if size is None or lead.dtype.kind not in "fiu":
         return None
     return lead.values.astype(float) * size
 
 
 def _months(lead: xr.Variable, name: Hashable) -> np.ndarray | None:
+    size = _months_in_unit(lead, name)
+    if size is None:
+        return None
+    if roles.by_name(_FORECAST_MONTH, name):
+        return lead.values - 1.0  # ECMWF counts the month of the start as the first
+    return lead.values.astype(float) * size
+
+
+def _months_in_unit(lead: xr.Variable, name: Hashable) -> float | None:
     if lead.dtype.kind not in "fiu":
         return None
-    if re.fullmatch("forecast_?month", str(name), re.IGNORECASE):
-        return lead.values - 1.0  # ECMWF counts the month of the start as the first
-    size = dates.months_in(str(lead.attrs.get("units", "")))
-    return None if size is None else lead.values.astype(float) * size
+    if roles.by_name(_FORECAST_MONTH, name):
+        return 1
+    units = str(lead.attrs.get("units", ""))
+    return 3 if units == "seasons" else dates.months_in(units)  # as climpred has them
 
 
 def _later(

@@ -100,6 +100,12 @@ ENSEMBLE = Role(
     "realization",
     axis="e",
 )
+# Runs of one model under one forcing, as against models and scenarios.
+MEMBER = Role(
+    r"(ens(emble)?_?)?(members?|mem)(_id)?|ens(emble)?|number|reali[sz]ations?|runs?(_id)?|sims?"
+    r"|simulations?|variant(_label)?|ripf|(?-i:M)",
+    "realization",
+)
 TIME_OF_YEAR = Role("months?|seasons?|day_?of_?year|doy|pentad|week")
 COMPONENT = Role(r"variables?|vars?|components?|features?|series|lag")
 STATION = Role(

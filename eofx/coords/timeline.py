@@ -66,6 +66,13 @@ class Timeline:
             self, stamps=self.stamps[index], start=self.start[index], end=self.end[index]
         )
 
+    def at(self, stamps: np.ndarray) -> Timeline:
+        """Steps of this kind at other stamps, each the month, day or instant around its own."""
+        if not self.by_month:
+            return _in_days(self.step, self.stride, self.calendar, stamps)
+        start = stamps // MONTH * MONTH
+        return replace(self, stamps=stamps, start=start, end=start + MONTH)
+
     @property
     def by_month(self) -> bool:
         return self.step not in ("sub-daily", "daily")
@@ -511,7 +518,7 @@ def _from_bounds(bounds: _Bounds, calendar: str, as_bounded: bool) -> Timeline |
 
     stamps = calendars.midpoints(*uncut(start, end), calendar)
     stride = 1 if length == 1 else apart or length
-    return Timeline(_step_of(stride), stride, calendar, stamps, start, end, True, bounded=True)
+    return Timeline(step_of(stride), stride, calendar, stamps, start, end, True, bounded=True)
 
 
 def _averages_are_sharp(months: int, calendar: str) -> bool:
@@ -583,7 +590,7 @@ def _spacing(stamps: np.ndarray, calendar: str, assume: Timeline | None) -> tupl
     if typical < 27 * DAY or _count_days(gaps, typical, months, calendar):
         return "daily", round(typical / DAY) * DAY
     stride = max(int(np.gcd.reduce(months)), 1)
-    return _step_of(stride), stride
+    return step_of(stride), stride
 
 
 def _count_days(gaps: np.ndarray, typical: int, months: np.ndarray, calendar: str) -> bool:
@@ -600,7 +607,7 @@ def _count_days(gaps: np.ndarray, typical: int, months: np.ndarray, calendar: st
     return typical > 32 * DAY or not cadence.are_mostly_months(gaps, calendar)
 
 
-def _step_of(months: int) -> Step:
+def step_of(months: int) -> Step:
     if months == 1:
         return "monthly"
     return "seasonal" if months % 12 else "yearly"

@@ -79,7 +79,8 @@ class ExtendedModes(Modes):
 
     def _domain(self) -> Domain:
         fit = self._fit
-        return Domain(fit.weights.take(self._columns[0]), fit.total_variance / len(self.lags))
+        weights = fit.weights.take(self._columns[0])
+        return Domain(weights, fit.total_variance / len(self.lags), in_sequence=True)
 
     def _solve(self, data: NewData) -> np.ndarray:
         fit = self._fit

@@ -50,7 +50,7 @@ class HilbertModes(Modes):
 
     def _domain(self) -> Domain:
         # The analytic signal has twice the variance of the data.
-        return Domain(self._fit.weights, self._fit.total_variance / 2)
+        return Domain(self._fit.weights, self._fit.total_variance / 2, in_sequence=True)
 
     def _solve(self, data: NewData) -> np.ndarray:
         """The Hilbert transform commutes with projection, so it is taken of a few series only.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -20,37 +20,92 @@ from eofx.coords.timeline import Timeline
 from eofx.coords.units import Conversion, conversion, is_called_anomaly, same_units
 from eofx.errors import Advice, InputError, stating_means_of
 from eofx.preprocess.filters import still_to_filter
-from eofx.preprocess.options import Options
 from eofx.preprocess.preprocessor import Preprocessor
 from eofx.preprocess.select import Rows, Selection, Variable, choose_samples
 
 _SINGLE = "_single_step"  # stands in for the sample dimension of one bare map
+UNAVERAGED = Advice("average=False", "--no-average")
 
 
-def conform(preprocessor: Preprocessor, field: Field, used: np.ndarray) -> tuple[Selection, Rows]:
+class Like(NamedTuple):
+    """The kind of samples to make of a field's steps."""
+
+    timeline: Timeline | None  # the fitted one, or one that stands in for it
+    months: tuple[int, ...] | None
+    season: tuple[int, ...] | None
+    average: bool = True  # False keeps steps that are shorter than those
+
+    @classmethod
+    def of(cls, fitted: Preprocessor, average: bool = True, all_months: bool = False) -> Like:
+        timeline = fitted.samples.timeline
+        if not all_months:
+            return cls(timeline, fitted.options.months, fitted.options.season, average)
+        if timeline is not None and timeline.step == "yearly":
+            timeline = replace(timeline, step="monthly", stride=1, exact=True).at(timeline.stamps)
+        return cls(timeline, None, None, average)
+
+    @property
+    def of_lone_step(self) -> Timeline | None:
+        """What one stamp without bounds is taken for: a fitted step, or else a day."""
+        fitted = self.timeline
+        if fitted is None or self.average or not fitted.by_month:
+            return fitted
+        return replace(fitted, step="daily", stride=DAY).at(fitted.stamps)
+
+    def samples(self, steps: Samples) -> tuple[Sampling, Samples]:
+        fitted = self.timeline
+        given = steps.timeline
+        if fitted is None or given is None or self.average or not fitted.exact:
+            return _samples_like(self, steps)
+        if not given.exact or align.period_length(given) >= align.period_length(fitted):
+            return _samples_like(self, steps)
+        months = fitted.season if fitted.step == "yearly" else self.months
+        return choose_samples(steps, months, None)
+
+
+def conform(
+    preprocessor: Preprocessor, field: Field, used: np.ndarray, like: Like | None = None
+) -> tuple[Selection, Rows]:
     """Select from a field what was fitted. Dimensions that the fitted grid lacks hold samples."""
+    like = like or Like.of(preprocessor)
     space = preprocessor.space
-    arrays = _fitted_variables(space, field)
-    variables = [_on_grid(grid, array) for grid, array in zip(space.grids, arrays, strict=True)]
-
-    extras = _sample_dims(space, variables)
-    time = time_dim(preprocessor.samples.dim, variables[0].field, extras)
+    variables, extras = on_fitted_cells(space, field)
+    arrays = [one.field for one in variables]
+    time = time_dim(preprocessor.samples.dim, arrays[0], extras)
     if time not in extras:
         variables = [one._replace(field=with_step_axis(one.field, time)) for one in variables]
     dims = (*(dim for dim in extras if dim != time), time)
 
-    fitted = preprocessor.samples.timeline
-    steps = read_samples(variables[0].field, dims, fitted)
-    steps = _with_member_labels(steps, preprocessor.samples, variables[0].field)
-    options = preprocessor.options
+    steps = read_samples(variables[0].field, dims, like.of_lone_step)
+    steps = with_member_labels(steps, preprocessor.samples, variables[0].field)
+    options = replace(preprocessor.options, months=like.months, season=like.season)
     if any(still_to_filter(options, array, steps).needs_neighbours for array in arrays):
         reading, record = _record_like(preprocessor, steps)
-        sampling, samples = _samples_like(fitted, options, record)
+        sampling, samples = like.samples(record)
         rows = Rows(reading, record, sampling, samples)
         return Selection(options, variables, space, used, record, sampling, samples), rows
-    sampling, samples = _samples_like(fitted, options, steps)
+    sampling, samples = like.samples(steps)
     selection = Selection(options, variables, space, used, steps, sampling, samples)
     return selection, selection.rows(whole_record=False)
+
+
+def on_fitted_cells(space: Space, field: Field) -> tuple[list[Variable], list[Hashable]]:
+    """Each fitted variable of the field, and the dimensions that they have beside the grid's."""
+    arrays = _fitted_variables(space, field)
+    variables = [_on_grid(grid, array) for grid, array in zip(space.grids, arrays, strict=True)]
+    return variables, _sample_dims(space, variables)
+
+
+def regridded(preprocessor: Preprocessor, field: Field) -> Field:
+    """The fitted variables of the field, each on its fitted grid."""
+    from eofx.preprocess.regridding import regrid
+
+    space = preprocessor.space
+    pairs = zip(_fitted_variables(space, field), space.grids, strict=True)
+    arrays = [regrid(array, grid, missing=preprocessor.options.missing) for array, grid in pairs]
+    if len(arrays) == 1:
+        return arrays[0]
+    return xr.Dataset({array.name: array for array in arrays})
 
 
 def with_steps_of(field: Field, samples: Samples, result: Any) -> Any:
@@ -113,7 +168,7 @@ def _conversion(grid: xr.DataArray, field: xr.DataArray) -> Conversion | None:
     return found
 
 
-def _with_member_labels(steps: Samples, fitted: Samples, field: xr.DataArray) -> Samples:
+def with_member_labels(steps: Samples, fitted: Samples, field: xr.DataArray) -> Samples:
     """One member that was selected from an ensemble is known by its scalar label."""
     scalars = {name: label for name, label in field.coords.variables.items() if not label.ndim}
     labels = {dim: scalars[dim] for dim in fitted.dims[:-1] if dim in scalars}
@@ -207,7 +262,7 @@ def _record_like(preprocessor: Preprocessor, steps: Samples) -> tuple[Sampling, 
         some_months = 0 < len(months) < 12 and preprocessor.options.months
         return choose_samples(steps, months if some_months else None, None)
     if fitted.step in ("seasonal", "yearly") and fitted == Spacing.of(preprocessor.samples):
-        return _samples_like(preprocessor.samples.timeline, preprocessor.options, steps)
+        return Like.of(preprocessor).samples(steps)
     if given.in_seconds and fitted == ("monthly", 1):
         return align.monthly_means(steps)
     if given.step == "sub-daily" and fitted == ("daily", DAY):
@@ -219,20 +274,19 @@ def _record_like(preprocessor: Preprocessor, steps: Samples) -> tuple[Sampling, 
     )
 
 
-def _samples_like(
-    fitted: Timeline | None, options: Options, steps: Samples
-) -> tuple[Sampling, Samples]:
+def _samples_like(like: Like, steps: Samples) -> tuple[Sampling, Samples]:
+    fitted = like.timeline
     given = steps.timeline
-    if fitted is None or given is None or options.season:
-        return choose_samples(steps, options.months, options.season)
+    if fitted is None or given is None or like.season:
+        return choose_samples(steps, like.months, like.season)
     if fitted.step == "yearly":
         return _years_like(fitted, given, steps)
     if given.step == fitted.step == "sub-daily":
-        return choose_samples(steps, options.months, None)
+        return choose_samples(steps, like.months, None)
 
     if fitted.exact and align.period_length(given) < align.period_length(fitted):
         sampling, means = _means_like(fitted, given, steps)
-        wanted = np.isin(means.require_dates().month, options.months or seasons.CALENDAR_YEAR)
+        wanted = np.isin(means.require_dates().month, like.months or seasons.CALENDAR_YEAR)
         if not wanted.any():
             raise _other_steps(fitted, given, "Give data that cover at least one such step in full")
         chosen = np.flatnonzero(wanted)
@@ -248,7 +302,7 @@ def _samples_like(
             stating_means_of("month"),
             ")",
         )
-    return choose_samples(steps, options.months, None)
+    return choose_samples(steps, like.months, None)
 
 
 def _years_like(fitted: Timeline, given: Timeline, steps: Samples) -> tuple[Sampling, Samples]:

@@ -1,57 +1,296 @@
-"""Forecasts, whose climatology is that of the time for which each lead is valid."""
+"""Forecasts over starts and leads: each value at its valid time, and means along the lead."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple, cast
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
+import numpy as np
 import xarray as xr
 
-from eofx.coords import align, bounds, leads, roles
+from eofx.coords import align, calendars, leads, roles
+from eofx.coords.calendars import DAY, MONTH
 from eofx.coords.decode import Field
-from eofx.coords.roles import F
-from eofx.coords.timeline import with_plain_dates
+from eofx.coords.labels import Samples, Sampling
+from eofx.coords.timeline import Timeline, bounds_coordinates, stamp_keys, with_plain_dates
+from eofx.coords.valid_steps import valid_steps
 from eofx.errors import InputError
+from eofx.preprocess.conform import UNAVERAGED, Like, on_fitted_cells, with_member_labels
+from eofx.preprocess.placement import Placement, labelled_rows, periods_as_samples
 from eofx.preprocess.preprocessor import Preprocessor
+from eofx.preprocess.select import Rows, Selection
+from eofx.preprocess.steps import Average
 
-_BOUNDS = [roles.START, roles.END]
-
-
-class Forecast(NamedTuple):
-    parts: list[Field]  # one for each lead, with its valid time; or one that needs no splitting
-    lead: xr.DataArray | None = None
-    valid: xr.DataArray | None = None  # over the starts and the leads
-
-    def join(self, results: list[xr.DataArray]) -> xr.DataArray:
-        """The results for the parts, by lead and start."""
-        if self.lead is None or self.valid is None:
-            return results[0]
-        (start,) = (dim for dim in self.valid.dims if dim not in self.lead.dims)
-        if any(result.sizes[start] != self.valid.sizes[start] for result in results):
-            raise InputError(
-                "The fit takes only some months, or their means, and these differ from one "
-                f"{self.lead.name!r} to the next. Project each lead on its own."
-            )
-        # Samples come back in order of time.
-        valid = self.valid.isel({start: self.valid.transpose(..., start).values[0].argsort()})
-        dating = [*_BOUNDS, roles.VALID_TIME, *roles.lead_names(self.valid)]
-        undated = [result.drop_vars(dating, errors="ignore") for result in results]
-        joined = xr.concat(undated, self.lead)
-        labels = {name: valid[name].variable for name in valid.dims if name in valid.coords}
-        return joined.assign_coords({**labels, roles.VALID_TIME: valid.variable})
+_CASE = "forecast case"
 
 
-def as_forecast(preprocessor: Preprocessor, field: Field) -> Forecast | None:
-    """None if the field can be projected as it is."""
+def lead_dims(field: Field) -> list[Hashable]:
+    labelled = roles.lead_names(field)
+    unlabelled = [dim for dim in field.dims if dim not in field.coords]
+    named = [dim for dim in unlabelled if roles.by_name(roles.LEAD, dim)]
+    return [dim for dim in field.dims if dim in labelled or dim in named]
+
+
+def with_valid_time(preprocessor: Preprocessor, field: Any) -> Field:
+    """The field with its `valid_time`, if it is a forecast and that can be told.
+
+    If it cannot, the steps must not depend on it.
+    """
     fitted = preprocessor.samples.timeline
     if not isinstance(field, xr.DataArray | xr.Dataset) or fitted is None:
-        return None
+        return field
     if not roles.lead_names(field) and _says_it_is_a_forecast(field):
         field = field.assign_coords({dim: range(field.sizes[dim]) for dim in lead_dims(field)})
     if not roles.lead_names(field) and not fitted.lead:
-        return None
+        return field
 
-    return _placed(preprocessor, cast(Any, field), fitted.lead)
+    dated = leads.with_valid_time(with_plain_dates(field), in_years=_is_annual(fitted))
+    name = leads.valid_name(dated)
+    if name is None or fitted.lead:
+        if _depends_on_dates(preprocessor):
+            align.check_same_lead(leads.unplaced(field, None), fitted.lead)
+        return field
+    if dated[name].ndim > 1 and axes_of(preprocessor, dated) is None:
+        if _depends_on_dates(preprocessor):
+            align.check_same_lead(leads.unplaced(dated, None))
+        return field
+    return dated
+
+
+class Axes(NamedTuple):
+    """The names of a forecast's coordinates, and the dimensions that they have or are given."""
+
+    valid: Hashable
+    lead: Hashable
+    start_dim: Hashable
+    lead_dim: Hashable
+
+
+def axes_of(preprocessor: Preprocessor, field: Field) -> Axes | None:
+    """None unless the field has leads, and a valid time for each of them and each start."""
+    fitted = preprocessor.samples.timeline
+    if not isinstance(field, xr.DataArray | xr.Dataset) or fitted is None or fitted.lead:
+        return None
+    names = [name for name in roles.lead_names(field) if field[name].ndim <= 1]
+    valid = leads.valid_name(field) if names else None
+    if valid is None:
+        return None
+    lead = max(names, key=lambda name: name in field.dims)
+    (lead_dim,) = field[lead].dims or (lead,)
+    others = [dim for dim in field[valid].dims if dim != lead_dim]
+    if len(others) > 1 or (field[lead].ndim and lead_dim not in field[valid].dims):
+        return None
+    if not others and lead_dim in field.dims and lead_dim not in lead_dims(field):
+        return None  # a record, which only notes the lead of each step
+    return Axes(valid, lead, others[0] if others else "forecast start", lead_dim)
+
+
+def is_analysis(field: Field, axes: Axes) -> bool:
+    """cfgrib gives a reanalysis one lead, of zero."""
+    lead = field[axes.lead]
+    return not lead.ndim and leads.is_duration(lead.variable) and not lead.values.astype(float)
+
+
+class Cases(NamedTuple):
+    """The samples that one member has: a forecast from one start, of one period."""
+
+    start: np.ndarray  # the index of each one's start
+    period: np.ndarray  # and that of its period
+    leads: Sampling  # the indices of the leads that it is the mean of
+    periods: Timeline
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """A forecast, laid out as the fitted field was, and not yet read."""
+
+    axes: Axes
+    labels: xr.Dataset  # as they came in
+    dims: tuple[Hashable, ...]  # likewise, without those of space
+    selection: Selection  # over any other dimensions, the starts and the leads
+    valid: np.ndarray  # (starts, leads), as keys
+    starts: np.ndarray  # as keys
+    cases: Cases
+
+    @classmethod
+    def of(
+        cls, preprocessor: Preprocessor, field: Field, axes: Axes, used: np.ndarray, like: Like
+    ) -> Forecast:
+        last = (axes.start_dim, axes.lead_dim)
+        variables, given = on_fitted_cells(preprocessor.space, field)
+        first = variables[0].field
+        added = [dim for dim in last if dim not in given]
+        variables = [one._replace(field=one.field.expand_dims(added)) for one in variables]
+        samples = labelled_rows(variables[0].field, (*(d for d in given if d not in last), *last))
+        if not len(samples):
+            raise InputError("The forecast has no values. Did a selection come out empty?")
+        samples = with_member_labels(samples, preprocessor.samples, first)
+
+        sizes = dict(zip(last, samples.shape[-2:], strict=True))
+        stamps = first[axes.valid].variable.to_base_variable().set_dims(sizes).values
+        lead = first[axes.lead].variable
+        steps = valid_steps(stamps, lead, axes.lead, first.attrs, like.of_lone_step)
+        cases = _cases(like, steps.timeline, steps.index)
+
+        reading = Sampling.of(np.unique(cases.leads.steps))
+        space = preprocessor.space
+        selection = Selection(
+            preprocessor.options, variables, space, used, samples, reading, samples
+        )
+        starts = _starts(first, axes, steps.stamps)
+        labels = _labels(first, given)
+        return cls(axes, labels, tuple(given), selection, steps.stamps, starts, cases)
+
+    @property
+    def rows(self) -> Rows:
+        """What is read: only the leads that some case needs."""
+        return self.selection.rows(whole_record=False)
+
+    @property
+    def average(self) -> Average:
+        """From the rows that are read to the cases of each member."""
+        cases = self.cases
+        read = self.selection.sampling.steps
+        steps = np.repeat(cases.start, cases.leads.counts) * len(read)
+        steps += np.searchsorted(read, cases.leads.steps)
+        *members, n_starts, _ = self.selection.samples.shape
+        raw = replace(self.selection.samples, shape=(*members, n_starts * len(read)))
+        return Average(raw.for_all_members(Sampling(steps, cases.leads.counts)))
+
+    @property
+    def placement(self) -> Placement:
+        whole = self.selection.samples
+        coords = whole.coords.drop_dims(whole.dims[-2:], errors="ignore")
+        shape = (*whole.shape[:-2], len(self.cases.start))
+        samples = Samples(coords, (*whole.dims[:-2], _CASE), shape, None)
+        return Placement.on(samples, self.cases.periods, self.cases.period)
+
+    @property
+    def ahead(self) -> np.ndarray:
+        """From the start of each case to its period: months to the last one, or else seconds."""
+        periods = self.cases.periods.take(self.cases.period)
+        starts = self.starts[self.cases.start]
+        if periods.by_month:
+            return (periods.end - 1) // MONTH - starts // MONTH
+        calendar = periods.calendar
+        return calendars.elapsed(periods.stamps, calendar) - calendars.elapsed(starts, calendar)
+
+    def label(self, values: np.ndarray) -> xr.DataArray:
+        """(rows, modes) over the forecast's own dimensions; NaN where there is no case."""
+        whole = self.selection.samples
+        labels, places, valid = self._leads()
+        spread = np.full((*whole.shape[:-2], *valid.shape, values.shape[1]), np.nan, values.dtype)
+        spread[..., self.cases.start, places, :] = values.reshape(*self.placement.samples.shape, -1)
+
+        like = self.labels[self.axes.valid].values
+        stamps = calendars.to_dates(valid.ravel(), like).reshape(valid.shape)
+        coords = {roles.VALID_TIME: (whole.dims[-2:], stamps)}
+        result = xr.DataArray(spread, coords, (*whole.dims, "mode"))
+        result = result.squeeze([dim for dim in whole.dims if dim not in self.dims])
+        labels = labels.drop_vars([self.axes.valid, roles.VALID_TIME], errors="ignore")
+        result = result.assign_coords(labels.coords).transpose(*self.dims, "mode")
+        if result[roles.VALID_TIME].ndim == 1 and len(places) == valid.size:
+            return self._with_bounds(result, places)
+        return result
+
+    def _leads(self) -> tuple[xr.Dataset, np.ndarray, np.ndarray]:
+        """The labels of the result, each case's place among its leads, and its valid times."""
+        cases = self.cases
+        dim = self.axes.lead_dim
+        last = cases.leads.steps[np.cumsum(cases.leads.counts) - 1]
+        if not cases.leads.averages:
+            return self.labels, last, self.valid
+        lead = self.labels[self.axes.lead].variable
+        if leads.is_duration(lead) or np.ptp(self.valid[0, :2] // MONTH) == 0:
+            labels, places, valid = self._counted_leads()
+        else:
+            kept, places = np.unique(last, return_inverse=True)
+            labels = self.labels.isel({dim: kept})
+            valid = self.valid[:, kept]
+        valid[cases.start, places] = cases.periods.stamps[cases.period]
+        return labels, places, valid
+
+    def _counted_leads(self) -> tuple[xr.Dataset, np.ndarray, np.ndarray]:
+        """In months or days: the day on which a month ends differs from one start to the next."""
+        periods = self.cases.periods
+        if periods.by_month:
+            units = "months"
+            counts, places = np.unique(self.ahead, return_inverse=True)
+            valid = np.add.outer(self.starts // MONTH, counts) * MONTH + 14 * DAY
+        else:
+            units = "days"
+            counts, places = np.unique(-(-self.ahead // DAY), return_inverse=True)
+            midnights = (self.starts // DAY * DAY)[:, None]
+            valid = calendars.add_seconds(midnights, counts * DAY, periods.calendar)
+        dim = self.axes.lead_dim
+        labels = self.labels.drop_dims([dim]).assign_coords({dim: (dim, counts, {"units": units})})
+        return labels, places, valid
+
+    def _with_bounds(self, result: xr.DataArray, places: np.ndarray) -> xr.DataArray:
+        """One start or one lead is a record, which may be paired with others by its periods."""
+        cases = self.cases
+        periods = cases.periods.take(cases.period[np.lexsort((places, cases.start))])
+        if not (periods.by_month and periods.exact):
+            return result
+        stamps = result[roles.VALID_TIME]
+        bounds = bounds_coordinates(stamps.dims, periods.start, periods.end, stamps.values)
+        result = result.assign_coords(bounds)
+        result.encoding[roles.AS_BOUNDED] = True
+        return result
+
+
+def _cases(like: Like, steps: Timeline, index: np.ndarray) -> Cases:
+    """`index`, over starts and leads, picks from the steps; it is -1 where there is none."""
+    sampling, samples = like.samples(periods_as_samples(steps))
+    periods = samples.require_dates()
+    if not sampling.averages:
+        period_of = np.full(len(steps) + 1, -1)
+        period_of[sampling.steps] = np.arange(len(periods))
+        start, lead = np.nonzero(period_of[index] >= 0)
+        return Cases(start, period_of[index[start, lead]], Sampling.of(lead), periods)
+
+    found = []
+    for number, own in enumerate(index):
+        present = np.flatnonzero(own >= 0)
+        run = steps.take(own[present])
+        ends = (run.start.min(initial=steps.end.max()), run.end.max(initial=steps.start.min()))
+        near = np.flatnonzero((periods.end > ends[0]) & (periods.start < ends[1]))
+        if near.size:
+            means, complete = align.average_onto(run, periods.take(near))
+            starts = np.full(complete.sum(), number)
+            found.append((starts, near[complete], present[means.steps], means.counts))
+    start, period, lead, counts = (np.concatenate(column) for column in zip(*found, strict=True))
+    if not start.size:
+        raise InputError(
+            f"The modes were fitted to means ({periods.summary()}), and no start has leads that "
+            "cover one of them in full. Give more leads, or pass ",
+            UNAVERAGED,
+            ".",
+        )
+    return Cases(start, period, Sampling(lead, counts), periods)
+
+
+def _starts(field: xr.DataArray, axes: Axes, valid: np.ndarray) -> np.ndarray:
+    """As keys. Where they are not given, the first valid time stands in."""
+    name = leads.start_name(field)
+    keys = None
+    if name not in (None, axes.valid) and set(field[name].dims) <= {axes.start_dim}:
+        starts = field[name].variable.to_base_variable()
+        keys = stamp_keys(xr.Variable("start", starts.values.ravel(), starts.attrs), name)
+    if keys is None:
+        return valid.min(axis=1)
+    return np.broadcast_to(keys, len(valid))
+
+
+def _labels(field: xr.DataArray, dims: list[Hashable]) -> xr.Dataset:
+    """The coordinates along these dimensions, and a start or a lead that is a scalar."""
+    variables = field.coords.variables
+    dating = [leads.start_name(field), leads.valid_name(field), *roles.lead_names(field)]
+    along = [name for name, v in variables.items() if v.ndim and set(v.dims) <= set(dims)]
+    others = variables.keys() - {*along, *dating}
+    labels = field.coords.to_dataset().drop_vars([*others, roles.START, roles.END], errors="ignore")
+    return labels.compute()
 
 
 def _says_it_is_a_forecast(field: Field) -> bool:
@@ -62,45 +301,12 @@ def _says_it_is_a_forecast(field: Field) -> bool:
     )
 
 
-def _placed(preprocessor: Preprocessor, field: F, fitted_lead: str) -> Forecast | None:
-    dated = leads.with_valid_time(with_plain_dates(field))
-    name = leads.valid_name(dated)
-    if name is None or fitted_lead:
-        if _depends_on_dates(preprocessor):
-            align.check_same_lead(leads.unplaced(field, None), fitted_lead)
-        return None
-    valid = dated[name]
-    across = [dim for dim in lead_dims(dated) if dim in valid.dims]
-    if valid.ndim == 2 and across:
-        return _by_lead(dated, name, across[0])
-    if valid.ndim > 1 and _depends_on_dates(preprocessor):
-        align.check_same_lead(leads.unplaced(dated, None))
-    return None if name in field.coords else Forecast([dated])
-
-
-def lead_dims(field: Field) -> list[Hashable]:
-    labelled = roles.lead_names(field)
-    unlabelled = [dim for dim in field.dims if dim not in field.coords]
-    named = [dim for dim in unlabelled if roles.by_name(roles.LEAD, dim)]
-    return [dim for dim in field.dims if dim in labelled or dim in named]
-
-
-def _by_lead(field: F, valid: Hashable, lead: Hashable) -> Forecast:
-    times = field[valid]
-    bare = field.drop_vars([valid, *_BOUNDS], errors="ignore")
-    parts = [
-        bare.isel({lead: index}).assign_coords(
-            {roles.VALID_TIME: times.variable.isel({lead: index})}
-        )
-        for index in range(field.sizes[lead])
-    ]
-    if leads.are_months(field[lead].variable, times.variable):
-        # With one start a year, a lead's Januaries would pass for annual means.
-        parts = [bounds.means_of(part, "month") for part in parts]
-    return Forecast(list(parts), field[lead].reset_coords(drop=True), times)
+def _is_annual(fitted: Timeline) -> bool:
+    if fitted.exact:
+        return fitted.step == "yearly" and len(fitted.season) == 12
+    return align.looks_annual(fitted)
 
 
 def _depends_on_dates(preprocessor: Preprocessor) -> bool:
     options = preprocessor.options
-    has_cycle = preprocessor.cycle.kind not in ("mean", None)
-    return bool(has_cycle or options.detrends or options.season or options.months)
+    return bool(preprocessor.depends_on_dates or options.season or options.months)

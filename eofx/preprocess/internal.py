@@ -13,13 +13,6 @@ from eofx.coords.labels import Samples
 from eofx.errors import InputError, argument
 from eofx.preprocess.steps import AS_ANOMALIES, Parameters, Step
 
-# Runs of one model under one forcing, as against models and scenarios.
-_RUNS = roles.Role(
-    r"(ens(emble)?_?)?(members?|mem)(_id)?|ens(emble)?|number|reali[sz]ations?|runs?(_id)?|sims?"
-    r"|simulations?|variant(_label)?|ripf",
-    "realization",
-)
-
 
 @dataclass(frozen=True, eq=False)
 class EnsembleMean:
@@ -90,7 +83,7 @@ def members_dim(samples: Samples) -> Hashable | None:
     """The pooled dimension whose labels share a forcing; None if none does, or several might."""
     pooled = _pooled(samples)
     if len(pooled) > 1:
-        pooled = [dim for dim in pooled if roles.plays(_RUNS, samples.coords, dim)]
+        pooled = [dim for dim in pooled if roles.plays(roles.MEMBER, samples.coords, dim)]
     return pooled[0] if len(pooled) == 1 else None
 
 
@@ -118,7 +111,7 @@ def ensemble_mean(fitted: Samples, samples: Samples) -> EnsembleMean:
     pooled = _pooled(samples)
     dim = members_dim(fitted)
     if dim not in pooled:
-        runs = [name for name in pooled if roles.plays(_RUNS, samples.coords, name)]
+        runs = [name for name in pooled if roles.plays(roles.MEMBER, samples.coords, name)]
         if len(runs) != 1:
             raise InputError(
                 "The modes are of each member's departure from the ensemble mean, and the field "

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from eofx.coords import align, calendars, dates, leads, roles
-from eofx.coords.calendars import DAY, MONTH, YEAR
+from eofx.coords.calendars import MONTH, YEAR
 from eofx.coords.labels import Samples
 from eofx.coords.timeline import Timeline, stamp_keys, uncut, with_plain_dates
 from eofx.errors import InputError
@@ -105,10 +105,8 @@ def _stamp_name(fitted: Samples, series: xr.DataArray) -> Hashable:
 def _holding(fitted: Timeline, stamps: np.ndarray, calendar: str, are_years: bool) -> Timeline:
     """For each stamp, the period in step with the fitted ones that begins last before it."""
     like = replace(fitted, stamps=stamps, calendar=calendar)
-    if fitted.step == "sub-daily":
-        return replace(like, start=stamps, end=stamps + 1)
-    if fitted.step == "daily":
-        return replace(like, start=stamps // DAY * DAY, end=(stamps // DAY + 1) * DAY)
+    if not fitted.by_month:
+        return like.at(stamps)
     first = uncut(fitted.start, fitted.end)[0][0]
     length = align.period_length(fitted)
     stride = fitted.stride * MONTH

@@ -24,7 +24,7 @@ from eofx.preprocess.options import Missing
 from eofx.preprocess.placement import Placement
 from eofx.results import layout, protocol, summary
 from eofx.results.decomposition import Decomposition, phase_of
-from eofx.results.modes import Modes, decomposition_of, rearranged
+from eofx.results.modes import Modes, decomposition_of, rearranged, record_pcs
 from eofx.results.protocol import Groups, Restore, Summary
 from eofx.results.signs import Points
 from eofx.stats import sign_flips
@@ -237,9 +237,7 @@ class Coupled:
         left = self._left.fit
         right = self._right.fit
         samples = later_samples(left, right, self.lag, field, max_memory, copies=2)
-        pcs = self.left.project(
-            field, anomalies=from_anomalies, missing=missing, max_memory=max_memory
-        )
+        pcs = record_pcs(self.left, field, from_anomalies, missing, max_memory)
         # In MCA the left series correlate with each other, so all of them enter one regression.
         valid = left.valid
         slopes = np.linalg.lstsq(left.series[valid, :count], right.series[valid, :count])[0]

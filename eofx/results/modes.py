@@ -3,29 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, Unpack
 
 import numpy as np
 import xarray as xr
 
-from eofx import validation
 from eofx.blocks.workspace import Size, workspace
 from eofx.coords.decode import Field
 from eofx.errors import NotApplicableError
 from eofx.preprocess.fields import from_factors
 from eofx.preprocess.filters import as_filtered, filter_attrs
+from eofx.preprocess.new_data import ProjectionOptions, Source
 from eofx.preprocess.options import Missing
 from eofx.results import layout, projection, protocol, reconstruction, signs, summary
 from eofx.results.calibration import Calibration, calibrate
 from eofx.results.decomposition import Decomposition, per_deviation
-from eofx.results.evaluation import Evaluation
-from eofx.results.models import recipe
-from eofx.results.models.evaluate import evaluate
-from eofx.results.models.recipe import Trends
-from eofx.results.models.runs import Models
 from eofx.results.projection import Domain, NewData
+from eofx.results.projector import Projector
 from eofx.results.protocol import Groups, Restore, Summary
 from eofx.results.reconstruction import Series
 from eofx.results.signs import Points
@@ -235,81 +231,47 @@ class Modes:
         field: Field,
         *,
         anomalies: bool = False,
+        climatology: Source = "fitted",
+        regrid: bool = False,
+        average: bool = True,
+        months: Literal["year"] | None = None,
         missing: Missing = None,
         max_memory: Size = None,
     ) -> xr.DataArray:
         """The PCs of other data, by the fitted preprocessing and weights.
 
         Args:
-            field: Raw values on a grid that includes the fitted one: a record or a single step,
-                with any further dimensions. Finer steps are averaged as the fitted ones were.
+            field: Raw values on a grid that includes the fitted one: a record, a single step or
+                forecasts, with any further dimensions. Finer steps are averaged as the fitted ones
+                were; those of a forecast along its lead.
             anomalies: The climatology and trend are already gone.
+            climatology: Whose climatology and trend are removed: the "fitted" ones; the field's
+                "own", which for forecasts are those of each lead and start month; or those of
+                another field, such as the hindcast of a forecast. The scale stays the fitted one.
+            regrid: Bring the field to the fitted grid first, as `eofx.regrid` does.
+            average: With False, steps stay as short as they are: days on a monthly pattern.
+            months: "year" gives all months, on a pattern that was fitted to some.
             missing: The codes for missing values in `field`. By default those of the fit.
             max_memory: As in `fit`.
 
         Returns:
-            The PCs, on the scale of `pcs`, over the field's samples and `mode`.
+            The PCs, on the scale of `pcs`, over the field's samples and `mode`. Forecasts keep
+            their start, lead and member, and have a `valid_time`.
 
         Examples:
             >>> import eofx
             >>> heights = eofx.datasets.sample()
-            >>> heights[:50].eof.fit(2).project(heights[50:]).shape
+            >>> modes = heights[:50].eof.fit(2)
+            >>> modes.project(heights[50:]).shape
             (15, 2)
+            >>> model = heights[:, ::2, ::2] + 80
+            >>> modes.project(model, regrid=True, climatology="own").shape
+            (65, 2)
         """
-        fit = self._fit
-        pcs = projection.project(
-            fit, self._domain(), self._solve, field, anomalies, missing, max_memory
+        options = ProjectionOptions(
+            anomalies, climatology, regrid, average, months, missing, max_memory
         )
-        return self._with_origin(pcs)
-
-    def evaluate(
-        self,
-        models: Models,
-        *,
-        dim: Hashable = None,
-        years: tuple[int, int] | None = None,
-        detrend: Trends = None,
-        level: float = 0.95,
-        missing: Missing = None,
-        max_memory: Size = None,
-    ) -> Evaluation:
-        """Score models against these modes, in a common basis and by their own matching modes.
-
-        Each run is regridded and converted, gets the fit's season, region, detrending, filter and
-        scaling, and loses its own climatology. One that fails is named in a warning and in
-        `failed`, and the others go on.
-
-        Args:
-            models: A mapping from names to fields, an array with a dimension such as `model` or
-                `source_id`, or one field. In place of a field: a path, a glob, a list of paths, a
-                function that returns one, or a mapping from members to any of these.
-            dim: The dimension of the models, if its name does not tell.
-            years: `(first, last)` of every model. By default all that each has.
-            detrend: As in `fit`, or a mapping from the models' names to that. By default the
-                fit's, unless that regressed out a series: a model needs its own.
-            level: The probability of the sampling range.
-            missing: The codes for missing values in the models. By default those of the fit.
-            max_memory: As in `fit`. One run is held at a time.
-
-        Returns:
-            The scores, patterns and series, with the range that sampling alone would give.
-
-        Examples:
-            >>> import eofx
-            >>> heights = eofx.datasets.sample()
-            >>> scores = heights[:32].eof.fit(1).evaluate({"later": heights[32:]})
-            >>> bool(scores.pattern_correlation.min() > 0.9)
-            True
-
-        References:
-            The scores are those of PCMDI's metrics package, https://github.com/PCMDI/pcmdi_metrics,
-            without its removal of the domain's mean.
-        """
-        fit = self._fit
-        recipe.check_can_be_evaluated(fit)
-        level = validation.probability("level", level, 0.95)
-        options = recipe.options_for_models(fit, years, missing, max_memory)
-        return evaluate(fit, models, dim, options, detrend, level)
+        return self._project(field, options)
 
     def reconstruct(
         self,
@@ -501,6 +463,10 @@ class Modes:
             {protocol.KIND: self._kind}
         )
 
+    def _project(self, field: Field, options: ProjectionOptions) -> xr.DataArray:
+        projector = Projector(self._fit, self._domain(), self._solve)
+        return self._with_origin(projector.project(field, options))
+
     def _with_origin(self, series: xr.DataArray) -> xr.DataArray:
         """So that maps can tell when they regress the fitted field on its own PCs."""
         fit = self._fit
@@ -578,6 +544,14 @@ def decomposition_of(modes: Modes) -> Decomposition:
     if not isinstance(modes, Modes):
         raise signs.not_one_set(modes)
     return modes._fit
+
+
+def record_pcs(
+    modes: Modes, field: Field, anomalies: bool, missing: Missing, max_memory: Size
+) -> xr.DataArray:
+    """As `project`, with a row for each of the samples that `conform` finds in the field."""
+    options = ProjectionOptions(anomalies, missing=missing, max_memory=max_memory, as_record=True)
+    return modes._project(field, options)
 
 
 def rearranged(modes: Any, order: np.ndarray, factors: np.ndarray | None = None) -> Any:

@@ -9,19 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from eofx.blocks.matrix import PanelResult, keep_columns, over_columns, sweep
-from eofx.blocks.workspace import Size, workspace
-from eofx.coords.decode import Field
+from eofx.blocks.matrix import Matrix, PanelResult, SweepResult, keep_columns, over_columns, sweep
+from eofx.blocks.workspace import workspace
 from eofx.coords.labels import Samples, Space
 from eofx.errors import InputError, argument
 from eofx.linalg.regression import squares_and_gaps
-from eofx.preprocess.conform import conform, with_steps_of
-from eofx.preprocess.filters import as_filtered, filter_attrs, is_internal
-from eofx.preprocess.forecasts import as_forecast
-from eofx.preprocess.options import USUAL_COVERAGE, Missing
+from eofx.preprocess.new_data import Prepared, ProjectionOptions, Steps
+from eofx.preprocess.options import USUAL_COVERAGE
+from eofx.preprocess.own_climatology import OWN
 from eofx.preprocess.preprocessor import Pipeline, Preprocessor
 from eofx.preprocess.screening import SIZES, check_finite, screened
-from eofx.preprocess.select import Rows, Selection
+from eofx.preprocess.select import Selection
 from eofx.preprocess.steps import AS_ANOMALIES
 from eofx.preprocess.weights import CellWeights
 from eofx.results.decomposition import Decomposition
@@ -29,6 +27,7 @@ from eofx.results.decomposition import Decomposition
 _N_PROBES = 25  # samples whose distance from the climatology is judged
 _LEAST_SEEN = 0.01  # of any combination of modes, for gaps to leave a sample's PCs determined
 _LEAST_DEVIATIONS = 0.15  # of a field that was converted; ten times too small gives about 0.1
+_MOST_APART = 20  # the factor between a field's own anomalies and the fitted ones
 _LEAST_PRESENT = 0.1  # of the samples, for a cell to count as covered
 
 
@@ -44,38 +43,53 @@ class Domain(NamedTuple):
 
     weights: CellWeights
     variance: float
+    in_sequence: bool = False  # whether a PC is made of a step and its neighbours
 
 
 @dataclass(frozen=True, eq=False)
 class NewData:
-    """A field, laid out as the fitted one was, and not yet read."""
+    """A field, ready to be read and projected."""
 
-    preprocessor: Preprocessor
+    preprocessor: Preprocessor  # the fitted one
     domain: Domain
-    selection: Selection
-    rows: Rows
-    are_anomalies: bool
-    max_memory: Size
+    prepared: Prepared
+    options: ProjectionOptions
 
     @property
     def samples(self) -> Samples:
-        return self.selection.samples
+        return self.prepared.samples
 
     def reduce(self, kernel: Callable[..., Any], *by_cell: np.ndarray) -> tuple[Any, np.ndarray]:
         """The sum of `kernel(anomalies, gaps, *by_cell)` over the panels, and the valid samples.
 
         The anomalies are scaled and centred, with zeros in their gaps, which may be None.
         """
-        preprocessor = self.preprocessor
-        are_anomalies = self.are_anomalies  # a kernel that named `self` would carry the field along
-        selection = self.selection
-        if are_anomalies:
-            preprocessor = preprocessor.without_baseline()
-            selection = selection.of_anomalies()
-        pipeline = preprocessor.pipeline(self.rows)
+        selection = self.prepared.selection
+        with workspace(self.options.max_memory) as work:
+            raw = selection.read(self.prepared.rows, work)
+            found = self._sweep(raw, self.prepared.steps(raw), kernel, by_cell)
+        total, n_present, distances = found.total
+        self._check_covers_domain(found.by_column["samples"], int(np.sum(n_present > 0)))
+        variance = self.domain.variance
+        if selection.zeros.any() and _is_misread(distances, variance):
+            # Values near zero are differences, and those are the same in K as in degrees Celsius.
+            prepared = self.prepared._replace(selection=selection.of_anomalies())
+            return replace(self, prepared=prepared).reduce(kernel, *by_cell)
+        if self.options.uses_own:
+            _check_like_fitted(distances, variance, selection)
+        _check_plausible(distances, variance, self.options.anomalies)
+        _check_not_converted_twice(distances, variance, selection)
+        return total, n_present > 0
+
+    def _sweep(
+        self, raw: Matrix, steps: Steps, kernel: Callable[..., Any], by_cell: tuple[np.ndarray, ...]
+    ) -> SweepResult:
+        # A kernel that named `self` would carry the field along.
+        are_anomalies = self.options.anomalies
+        pipeline = steps.pipeline
         probes = _probes(self.samples)
-        reference = self._reference(probes)
-        names = list(self.preprocessor.parameters)
+        reference = self._reference(steps, probes)
+        names = list(steps.parameters)
 
         def on_panel(raw: np.ndarray, used: np.ndarray, *arrays: np.ndarray) -> PanelResult:
             if not used.all():
@@ -87,7 +101,9 @@ class NewData:
                 values = pipeline.transform(raw, parameters)
                 squares, gaps = squares_and_gaps(values)
             check_finite(raw, squares, has_gaps=gaps is not None)
-            origin = reference.transform(np.tile(zeros, (len(probes), 1)), parameters)
+            origin = np.zeros((len(probes), len(zeros)))
+            if reference is not None:
+                origin = reference.transform(origin + zeros, parameters)
             distances = _distances(values[probes], origin, weights, are_anomalies)
 
             n_present = np.full(len(values), np.count_nonzero(weights))
@@ -101,21 +117,10 @@ class NewData:
             return PanelResult((tuple(total), n_present, distances), by_cell, kept=used)
 
         weights = self.domain.weights
-        zeros = self.selection.zeros
-        known = self.preprocessor.parameters.values()
-        arrays = (weights.used, weights.values, zeros, *known, *by_cell)
-        with workspace(self.max_memory) as work:
-            raw = selection.read(self.rows, work)
-            raw = screened(raw, preprocessor.space, preprocessor.options.missing)
-            found = sweep(raw, on_panel, *arrays, label="Projecting")
-        total, n_present, distances = found.total
-        self._check_covers_domain(found.by_column["samples"], int(np.sum(n_present > 0)))
-        if selection.zeros.any() and _is_misread(distances, self.domain.variance):
-            # Values near zero are differences, and those are the same in K as in degrees Celsius.
-            return replace(self, selection=self.selection.of_anomalies()).reduce(kernel, *by_cell)
-        _check_plausible(distances, self.domain.variance, self.are_anomalies)
-        _check_not_converted_twice(distances, self.domain.variance, selection)
-        return total, n_present > 0
+        zeros = self.prepared.selection.zeros
+        arrays = (weights.used, weights.values, zeros, *steps.parameters.values(), *by_cell)
+        raw = screened(raw, self.preprocessor.space, self.preprocessor.options.missing)
+        return sweep(raw, on_panel, *arrays, label="Projecting")
 
     def _check_covers_domain(self, n_samples: np.ndarray, n_valid: int) -> None:
         """Least squares bridges gaps, but the PCs of one corner are not those of the whole."""
@@ -132,39 +137,13 @@ class NewData:
                 f" below {share:.2g}.",
             )
 
-    def _reference(self, probes: np.ndarray) -> Pipeline:
+    def _reference(self, steps: Steps, probes: np.ndarray) -> Pipeline | None:
         """The steps for the probes, were they raw values. Anomalies need not have any dates."""
-        preprocessor = self.preprocessor.without_ensemble_mean()
-        if not self.are_anomalies:
-            return preprocessor.at(self.samples).take(probes)[0]
+        if not self.options.anomalies:
+            return None if steps.at_samples is None else steps.at_samples.take(probes)[0]
         fitted = self.preprocessor.samples
-        return preprocessor.at(fitted).take(np.resize(_probes(fitted), len(probes)))[0]
-
-
-def project(
-    fit: Decomposition,
-    domain: Domain,
-    solve: Callable[[NewData], np.ndarray],
-    field: Field,
-    anomalies: bool,
-    missing: Missing,
-    max_memory: Size,
-) -> xr.DataArray:
-    """Lay the field out, have `solve` find its PCs, and label them."""
-    preprocessor = fit.preprocessor.with_codes(missing)
-    anomalies = anomalies or (preprocessor.options.internal and is_internal(field))
-    forecast = as_forecast(preprocessor.without_baseline() if anomalies else preprocessor, field)
-    if forecast is not None:
-        each = [
-            project(fit, domain, solve, part, anomalies, missing, max_memory)
-            for part in forecast.parts
-        ]
-        return forecast.join(each)
-    selection, rows = conform(preprocessor, field, domain.weights.used)
-    values = solve(NewData(preprocessor, domain, selection, rows, anomalies, max_memory))
-    pcs = as_pcs(selection.samples, values).assign_attrs(filter_attrs(preprocessor.options))
-    pcs = as_filtered(pcs)
-    return with_steps_of(field, selection.samples, pcs)
+        pipeline = self.preprocessor.without_ensemble_mean().at(fitted)
+        return pipeline.take(np.resize(_probes(fitted), len(probes)))[0]
 
 
 def as_pcs(samples: Samples, series: np.ndarray) -> xr.DataArray:
@@ -281,6 +260,19 @@ def _check_not_converted_twice(distances: np.ndarray, variance: float, field: Se
         )
 
 
+def _check_like_fitted(distances: np.ndarray, variance: float, field: Selection) -> None:
+    """Without its climatology, only the size of its anomalies can tell of a field's units."""
+    deviations = np.sqrt(_typical(distances)[0] / variance)
+    pairs = zip(field.variables, field.space.grids, strict=True)
+    are_stated = all("units" in own.field.attrs and "units" in grid.attrs for own, grid in pairs)
+    if deviations > _MOST_APART or (not are_stated and 0 < deviations < 1 / _MOST_APART):
+        raise InputError(
+            f"The field's own anomalies are {deviations:.2g} times the fitted ones, which is not "
+            "plausible. Check that it is the same variable, and that both have the right units "
+            "attribute."
+        )
+
+
 def _check_plausible(distances: np.ndarray, variance: float, given_as_anomalies: bool) -> None:
     as_read, _, climatology = _typical(distances)
     deviations = np.sqrt(as_read / variance)
@@ -300,8 +292,7 @@ def _check_plausible(distances: np.ndarray, variance: float, given_as_anomalies:
     if deviations > 50 or (deviations > 20 and as_read > climatology / 4):
         raise InputError(
             found + "the fitted climatology, which is not plausible. Check that it is the same "
-            "variable in the same units. If its climate really is so different, subtract its own "
-            "climatology and pass ",
-            AS_ANOMALIES,
+            "variable in the same units. If its climate really is so different, pass ",
+            OWN,
             ".",
         )

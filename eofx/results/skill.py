@@ -20,7 +20,7 @@ from eofx.preprocess.conform import with_steps_of
 from eofx.preprocess.options import Missing
 from eofx.results import layout, protocol
 from eofx.results.coupled import later_samples
-from eofx.results.modes import Modes, decomposition_of
+from eofx.results.modes import Modes, decomposition_of, record_pcs
 from eofx.results.protocol import Groups, Restore, Summary
 from eofx.stats import skill
 
@@ -167,9 +167,7 @@ class Skill:
         predictor, target, lag, outlook = self._model
         fit = decomposition_of(target)
         samples = later_samples(decomposition_of(predictor), fit, lag, field, max_memory, copies=8)
-        pcs = predictor.project(
-            field, anomalies=from_anomalies, missing=missing, max_memory=max_memory
-        )
+        pcs = record_pcs(predictor, field, from_anomalies, missing, max_memory)
         expected = pcs.values.reshape(len(samples), -1).astype(fit.loadings.dtype) @ fit.loadings
         probability = _probabilities(expected, samples, outlook)
         values = fit.preprocessor.at(samples).inverse(expected, dict(fit.preprocessor.parameters))

@@ -1,0 +1,67 @@
+"""What period each lead of each start stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from eofx.coords import calendars, leads
+from eofx.coords.calendars import DAY, MONTH
+from eofx.coords.timeline import Timeline, read_timeline, stamp_keys, step_of
+from eofx.errors import InputError
+
+
+class ValidSteps(NamedTuple):
+    timeline: Timeline  # every step of any start, once, in order
+    index: np.ndarray  # type: ignore[assignment]  # (starts, leads), into it; -1 for no step
+    stamps: np.ndarray  # (starts, leads): keys that lie inside the steps
+
+
+def valid_steps(
+    valid: np.ndarray, lead: xr.Variable, name: Hashable, attrs: Mapping[Any, Any], like: Timeline
+) -> ValidSteps:
+    """From dates over starts and leads. `like` lends its step where a lone lead shows none."""
+    keys = stamp_keys(xr.Variable("step", valid.ravel()), "valid_time")
+    assert keys is not None
+    keys = keys.reshape(valid.shape)
+    calendar = calendars.calendar_of(valid)
+    if np.unique(keys[0]).size < keys.shape[1]:
+        raise InputError(
+            f"Several labels of {name!r} are valid at the same time. Keep each once, or state "
+            "their units in days."
+        )
+
+    if leads.are_means_of_months(lead, attrs):
+        # Where months differ in length, cfgrib gives each start the leads of all the others too.
+        is_step = keys % MONTH == 0
+        if is_step.any():
+            stamps = np.where(is_step, keys - MONTH + 14 * DAY, keys)
+            distinct, index = _distinct(stamps, is_step)
+            return ValidSteps(_months(distinct, 1, 0, calendar), index, stamps)
+    length = leads.seconds_averaged(lead, attrs)
+    if length:
+        keys = calendars.add_seconds(keys, -length // 2, calendar)
+
+    distinct, index = _distinct(keys, np.ones(keys.shape, dtype=bool))
+    months, earlier = leads.months_averaged(lead, name)
+    if months and (lead.size > 1 or months > 1 or like.step == "monthly"):
+        return ValidSteps(_months(distinct, months, earlier, calendar), index, keys)
+    record = keys[0] if lead.size > 1 else distinct
+    coords = xr.Dataset(coords={"time": calendars.to_dates(record, valid)})
+    timeline = read_timeline(coords, "time", like)
+    assert timeline is not None
+    return ValidSteps(timeline.at(distinct), index, keys)
+
+
+def _distinct(keys: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    distinct = np.unique(keys[present])
+    return distinct, np.where(present, np.searchsorted(distinct, keys), -1)
+
+
+def _months(stamps: np.ndarray, length: int, earlier: int, calendar: str) -> Timeline:
+    """Means of so many months, which begin so many before that of the stamp."""
+    start = (stamps // MONTH - earlier) * MONTH
+    return Timeline(step_of(length), length, calendar, stamps, start, start + length * MONTH, True)

@@ -1,0 +1,230 @@
+"""Take a record or a forecast the right way to its PCs, and label them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+
+from eofx.coords.decode import Field
+from eofx.coords.labels import Samples
+from eofx.coords.timeline import Timeline
+from eofx.errors import Advice, InputError, argument, selecting_one
+from eofx.preprocess import forecasts
+from eofx.preprocess.conform import UNAVERAGED, conform, regridded, with_steps_of
+from eofx.preprocess.filters import as_filtered, filter_attrs, is_internal
+from eofx.preprocess.forecasts import Axes, Forecast
+from eofx.preprocess.new_data import Prepared, ProjectionOptions, prepare_forecast, prepare_record
+from eofx.preprocess.own_climatology import FROM_RECORD, OWN
+from eofx.preprocess.preprocessor import Preprocessor
+from eofx.preprocess.steps import AS_ANOMALIES
+from eofx.results.decomposition import Decomposition
+from eofx.results.projection import Domain, NewData, as_pcs
+
+_SAME_CLIMATE = 0.1  # standard deviations between the mean PCs of two copies of a record
+
+
+@dataclass(frozen=True, eq=False)
+class Projector:
+    """One set of modes, as projection sees them."""
+
+    fit: Decomposition
+    domain: Domain
+    solve: Callable[[NewData], np.ndarray]  # gives the PCs of prepared data
+
+    def project(self, field: Field, options: ProjectionOptions) -> xr.DataArray:
+        fitted = self._fitted(options)
+        _check_applicable(fitted, options)
+        if fitted.options.internal and is_internal(field):
+            options = replace(options, anomalies=True, climatology="fitted")
+        if options.regrid:
+            field = regridded(fitted, field)
+        if options.regrid and options.reference is not None:
+            options = replace(options, climatology=regridded(fitted, options.reference))
+
+        pcs = self._by_kind(field, options)
+        attrs = {"long_name": "principal component", "units": "1", **filter_attrs(fitted.options)}
+        if not options.uses_fitted:
+            attrs["climatology"] = "own" if options.uses_own else "of another record"
+        pcs = pcs.assign_coords(mode=self.fit.numbers).rename("pcs")
+        return as_filtered(pcs.assign_attrs(attrs))
+
+    def _by_kind(self, field: Field, options: ProjectionOptions) -> xr.DataArray:
+        fitted = self._fitted(options)
+        dating = fitted.without_baseline() if options.anomalies else fitted
+        field = forecasts.with_valid_time(dating, field)
+        axes = forecasts.axes_of(fitted, field)
+        if axes is not None and self._keeps_leads(field, axes, options):
+            return self._forecast(field, axes, options)
+        if not options.uses_fitted and axes is None:
+            for dim in forecasts.lead_dims(field):
+                return self._each_lead(field, dim, options)
+        if _lacks_other_months(fitted, options):
+            return self._all_months(field, options)
+        return self._record(field, options)
+
+    def _record(self, field: Field, options: ProjectionOptions) -> xr.DataArray:
+        prepared = prepare_record(self._fitted(options), field, self._used, options)
+        pcs = as_pcs(prepared.samples, self._values(prepared, options))
+        return with_steps_of(field, prepared.samples, pcs)
+
+    def _forecast(self, field: Field, axes: Axes, options: ProjectionOptions) -> xr.DataArray:
+        fitted = self._fitted(options)
+        if _lacks_other_months(fitted, options):
+            raise _no_other_months("and a forecast cannot supply it")
+        if fitted.options.internal and not options.anomalies:
+            raise InputError(
+                "The modes are of departures from an ensemble mean. Subtract that of the "
+                "forecast's members, and pass ",
+                AS_ANOMALIES,
+                ".",
+            )
+        forecast = Forecast.of(fitted, field, axes, self._used, options.like(fitted))
+        prepared = prepare_forecast(fitted, forecast, self._used, options)
+        return forecast.label(self._values(prepared, options))
+
+    def _keeps_leads(self, field: Field, axes: Axes, options: ProjectionOptions) -> bool:
+        """One lead is a record over the starts, and one start can be a record over the leads."""
+        needs_record = self.domain.in_sequence or self.fit.preprocessor.options.needs_neighbours
+        has_hindcast = options.reference is not None and forecasts.lead_dims(options.reference)
+        if axes.lead_dim not in field.dims and not has_hindcast:
+            return False
+        if not (needs_record or options.as_record):
+            return True
+        if axes.start_dim in field.dims and axes.lead_dim in field.dims:
+            raise InputError(
+                "These modes take each step with its neighbours, and so need one record. Project "
+                "one start at a time, as with ",
+                selecting_one(axes.start_dim),
+                ".",
+            )
+        return False
+
+    def _each_lead(self, field: Field, dim: Hashable, options: ProjectionOptions) -> xr.DataArray:
+        """Leads that add nothing to the dates still have a climatology each."""
+        reference = options.reference
+        each = []
+        for number, label in enumerate(field[dim].values):
+            if reference is not None and dim in reference.dims:
+                options = replace(options, climatology=reference.sel({dim: label}))
+            each.append(self._record(field.isel({dim: number}), options))
+        unlabelled = [pcs.drop_vars([dim], errors="ignore") for pcs in each]
+        joined = xr.concat(unlabelled, field[dim].reset_coords(drop=True), join="exact")
+        return joined.transpose(*(name for name in field.dims if name in joined.dims), ...)
+
+    def _all_months(self, field: Field, options: ProjectionOptions) -> xr.DataArray:
+        """The climatology of the other months is the field's, over the years of the fitted one.
+
+        That is right only for the fitted record, which shows in its PCs of the fitted months.
+        """
+        fitted = self._fitted(options)
+        period = fitted.samples.require_dates()
+        steps = conform(fitted, field, self._used, options.like(fitted))[0].steps.require_dates()
+        if not np.isin(self._climatology_steps()[0].year, steps.year).all():
+            raise self._not_covered()
+        samples = conform(fitted, field, self._used)[0].samples
+        known = self._record(field, replace(options, months=None, average=True))
+        self._check_is_fitted_record(samples, known.values)
+
+        within = (steps.start >= period.start.min()) & (steps.end <= period.end.max())
+        if fitted.options.needs_neighbours:  # the fit took its climatology before the months
+            within[:] = True
+        reference = field.isel({samples.dim: within} if not within.all() else {})
+        options = replace(options, climatology=reference)
+        prepared = prepare_record(fitted, field, self._used, options)
+        values = self._values(prepared, options).reshape(*prepared.samples.shape, -1)
+
+        # The fitted months have a trend of their own.
+        own, theirs = _same_periods(prepared.samples, samples)
+        if not self.domain.in_sequence:
+            values[..., own, :] = known.values[..., theirs, :]
+        return as_pcs(prepared.samples, values.reshape(len(prepared.samples), -1))
+
+    def _climatology_steps(self) -> tuple[Timeline, np.ndarray]:
+        """The fitted steps that the climatology and trend came from, and their PCs by member."""
+        fit = self.fit
+        options = fit.preprocessor.options
+        timeline = fit.samples.require_dates()
+        used = fit.valid.reshape(-1, len(timeline)).any(axis=0)
+        if options.base_period and not options.detrends:
+            first, last = options.base_period
+            used &= (timeline.year >= first) & (timeline.year <= last)
+        series = fit.series.reshape(-1, len(timeline), fit.n_modes)
+        return timeline.take(np.flatnonzero(used)), series[:, used]
+
+    def _check_is_fitted_record(self, samples: Samples, pcs: np.ndarray) -> None:
+        wanted, series = self._climatology_steps()
+        given = samples.require_dates()
+        if not np.isin(wanted.start, given.start).all():
+            raise self._not_covered()
+        pcs = pcs.reshape(-1, len(given), self.fit.n_modes)[:, np.isin(given.start, wanted.start)]
+        apart = np.abs(np.nanmean(pcs, axis=(0, 1)) - np.nanmean(series, axis=(0, 1))).max()
+        if apart > _SAME_CLIMATE:
+            raise _no_other_months("and the field has another climate than the fitted one")
+
+    def _not_covered(self) -> InputError:
+        years = self._climatology_steps()[0].describe()
+        return _no_other_months(f"and the field does not cover its years, {years}")
+
+    def _values(self, prepared: Prepared, options: ProjectionOptions) -> np.ndarray:
+        return self.solve(NewData(self._fitted(options), self.domain, prepared, options))
+
+    def _fitted(self, options: ProjectionOptions) -> Preprocessor:
+        return self.fit.preprocessor.with_codes(options.missing)
+
+    @property
+    def _used(self) -> np.ndarray:
+        return self.domain.weights.used
+
+
+def _same_periods(first: Samples, second: Samples) -> tuple[np.ndarray, np.ndarray]:
+    """The steps of each that stand for the same period."""
+    one = first.require_dates()
+    other = second.require_dates()
+    _, own, theirs = np.intersect1d(one.start, other.start, return_indices=True)
+    same = one.end[own] == other.end[theirs]
+    return own[same], theirs[same]
+
+
+def _has_all_months(fitted: Preprocessor) -> bool:
+    timeline = fitted.samples.require_dates(argument("months", "year"))
+    return timeline.step == "seasonal" or np.unique(timeline.month).size == 12
+
+
+def _lacks_other_months(fitted: Preprocessor, options: ProjectionOptions) -> bool:
+    """Whether months are asked for whose climatology or trend the fit does not know."""
+    if options.months is None or options.anomalies or not options.uses_fitted:
+        return False
+    knows_cycle = fitted.cycle.kind is None or len(fitted.cycle.months) == 12
+    return not _has_all_months(fitted) and (fitted.options.detrends or not knows_cycle)
+
+
+def _no_other_months(reason: str) -> InputError:
+    return InputError(
+        f"The fit has no climatology for the other months, {reason}. Give all months of the "
+        "fitted record as ",
+        FROM_RECORD,
+        ", or pass ",
+        OWN,
+        ".",
+    )
+
+
+def _check_applicable(fitted: Preprocessor, options: ProjectionOptions) -> None:
+    by_month = fitted.options.standardize == "monthly"
+    if options.months and not _has_all_months(fitted) and by_month:
+        raise InputError(
+            "Each fitted month was divided by its own standard deviation, and the fit has none "
+            "for the other months. Fit with ",
+            Advice("standardize=True", "--standardize"),
+            ".",
+        )
+    if not options.average and fitted.options.needs_neighbours:
+        raise InputError(
+            "The modes were fitted to filtered data, and the filter is one of the fitted steps. "
+            "Leave ",
+            UNAVERAGED,
+            " out, or fit without the filter.",
+        )

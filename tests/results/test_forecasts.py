@@ -1,0 +1,217 @@
+"""Forecasts over starts, leads and members, under the names that they come with."""
+
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from oracle import field
+
+import eofx
+
+CYCLE = 5 * np.cos(np.arange(120) * np.pi / 6)[:, None, None]
+DA = field(lat=[10, 30, 50], lon=[0, 10, 20, 30]) + CYCLE
+CONVENTIONS = ["cf", "cfgrib", "cfgrib months", "iri", "climpred"]
+
+
+def hindcast(observed, firsts, n_leads, drift=0.0, units="months"):
+    """Perfect but for a drift, which grows with the lead. The two members differ by a constant."""
+    steps = xr.DataArray(np.add.outer(firsts, np.arange(n_leads)), dims=("init", "lead"))
+    starts = observed.time.values[firsts]
+    values = observed.drop_vars("time").isel(time=steps)
+    values = values.assign_coords(init=starts, lead=("lead", range(n_leads), {"units": units}))
+    bias = drift * (1 + values.lead) * (2 + np.cos(values.init.dt.month)) * np.sin(values.lat)
+    members = xr.concat([values + bias.astype(values.dtype)] * 2, "member")
+    return members.assign_coords(member=[1, 2]).transpose("init", "member", "lead", ...)
+
+
+def named(forecast, convention):
+    """The forecast as others write it, and the names of its start, member and lead."""
+    leads = forecast.lead.values
+    starts = forecast.indexes["init"]
+    if convention == "climpred":
+        return forecast, ("init", "member", "lead")
+    if convention == "iri":
+        since = {"units": "months since 1960-01-01", "calendar": "360"}
+        forecast = forecast.assign_coords(
+            init=("init", (starts.year - 1960) * 12.0 + starts.month - 1, since),
+            lead=("lead", leads + 0.5, {"units": "months", "pointwidth": 1.0}),
+        )
+        names = ("S", "M", "L")
+    elif convention == "cf":
+        forecast = forecast.assign_coords(lead=("lead", leads, {"units": "months"}))
+        names = ("forecast_reference_time", "realization", "forecast_period")
+    elif convention == "cfgrib months":
+        forecast = forecast.assign_coords(lead=leads + 1)
+        names = ("indexing_time", "number", "forecastMonth")
+    else:  # each start has the steps to the ends of its own months, and NaN at all others
+        each = []
+        for start in starts:
+            ends = pd.date_range(start, periods=len(leads) + 1, freq="MS")[1:]
+            each.append(forecast.sel(init=[start]).assign_coords(lead=ends - start))
+        forecast = xr.concat(each, "init", join="outer").assign_attrs(GRIB_dataType="fcmean")
+        forecast = forecast.assign_coords(valid_time=forecast.init + forecast.lead)
+        names = ("time", "number", "step")
+    return forecast.rename(dict(zip(("init", "member", "lead"), names, strict=True))), names
+
+
+def present(pcs, lead):
+    """(starts, leads, modes) of the first member, without the leads that a start lacks."""
+    values = pcs[:, 0].transpose(..., lead, "mode").values
+    return values[~np.isnan(values[..., 0])].reshape(len(values), -1, values.shape[-1])
+
+
+@pytest.mark.parametrize("convention", CONVENTIONS)
+def test_a_perfect_hindcast_that_drifts_gives_the_observed_pcs(shared, convention):
+    slp = eofx.open(shared / "reanalysis" / "ncep_slp_monthly_20N-90N_1948-2025.nc")
+    slp = slp.sel(time=slice("1993-11", "2005-04"))[:, ::3, ::6].load()
+    forecast, names = named(hindcast(slp, np.arange(0, 133, 12), 6, drift=2), convention)
+
+    for options in ({"season": "DJF", "detrend": True}, {"months": [11, 12, 1, 2, 3, 4]}):
+        modes = slp.eof.fit(3, **options)
+        pcs = modes.project(forecast, climatology="own")
+        assert pcs.dims == (*names, "mode")
+        np.testing.assert_allclose(present(pcs, names[2]).reshape(-1, 3), modes.pcs, atol=1e-3)
+    assert pcs[names[2]].identical(forecast[names[2]].reset_coords(drop=True))
+    assert abs(present(modes.project(forecast), names[2]).reshape(-1, 3) - modes.pcs).max() > 0.5
+
+
+@pytest.mark.parametrize("convention", CONVENTIONS)
+def test_starts_of_every_month_on_a_fit_of_some(convention):
+    modes = DA.eof.fit(3, months="DJF", detrend=True, standardize="monthly")
+    forecast, _ = named(hindcast(DA, np.arange(14), 3), convention)
+    pcs = modes.project(forecast)[:, 0]
+    steps = np.add.outer(np.arange(14), np.arange(3))
+    expected = modes.pcs.reindex(time=DA.time).values[steps]
+    np.testing.assert_allclose(pcs.values[pcs.notnull()], expected[~np.isnan(expected)], atol=1e-8)
+    assert set(pcs.valid_time.dt.month.values[pcs[..., 0].notnull()]) == {12, 1, 2}
+
+
+def test_a_season_lies_at_the_lead_of_its_last_month():
+    modes = DA.eof.fit(2, season="JJA")
+    pcs = modes.project(hindcast(DA, np.arange(24), 5).sortby("lead", ascending=False))[:, 0]
+    assert sorted(pcs.lead.values) == [2, 3, 4]
+    assert pcs.lead.units == "months"
+    for start, lead in (("06", 2), ("05", 3), ("04", 4)):
+        one = pcs.sel(init=f"{DA.time.dt.year.values[12]}-{start}", lead=lead).squeeze()
+        np.testing.assert_allclose(one, modes.pcs.sel(time=one.valid_time))
+    assert int(pcs.count()) == 2 * 3 * 2
+
+
+def test_members_keep_their_spread_and_models_lose_their_own_drift():
+    modes = DA.eof.fit(2)
+    forecast = hindcast(DA, np.arange(108), 4, drift=1)
+    forecast = forecast + xr.DataArray([-1, 1], dims="member") * modes.patterns.sel(mode=1)
+    models = xr.concat([forecast, forecast + 3 * modes.patterns.sel(mode=2)], "model")
+    pcs = modes.project(models.assign_coords(model=["a", "b"]), climatology="own")
+    np.testing.assert_allclose(pcs.diff("member").sel(mode=1), 2)
+    np.testing.assert_allclose(pcs[0], pcs[1], atol=1e-8)
+    by_month = pcs.mean("member").groupby("init.month").mean()
+    np.testing.assert_allclose(by_month, 0, atol=1e-8)
+
+
+@pytest.mark.parametrize("options", [{"detrend": True}, {"season": "DJF"}], ids=["months", "DJF"])
+def test_a_lone_forecast_takes_the_drift_of_its_hindcast(options):
+    modes = DA.eof.fit(3, **options)
+    past = hindcast(DA, np.arange(108), 5, drift=1)
+    latest = past.isel(init=106)
+    with pytest.raises(eofx.InputError, match="climatology=hindcast"):
+        modes.project(latest, climatology="own")
+    expected = modes.project(past, climatology="own").isel(init=106)
+    found = modes.project(latest, climatology=past)
+    np.testing.assert_allclose(found, expected.sel(lead=found.lead), atol=1e-8)
+    assert found.init == latest.init
+    with pytest.raises(eofx.InputError, match="nothing like the forecast"):
+        modes.project(latest, climatology=past.isel(init=slice(0, None, 12)))
+
+
+def test_missing_members_and_cells_leave_the_drift_right():
+    modes = DA[:108].eof.fit(12, detrend=True)
+    forecast = hindcast(DA, np.arange(108), 3, drift=1).copy()
+    forecast[:30, 1] = np.nan
+    pcs = modes.project(forecast, climatology="own")
+    assert pcs[:30, 1].isnull().all()
+    values = forecast.isel(lead=0, lat=1, lon=2)
+    months = np.eye(12)[np.arange(108) % 12]
+    design = np.repeat(np.c_[months, np.arange(108)], 2, axis=0)
+    known = values.notnull().values.ravel()
+    slopes = np.linalg.lstsq(design[known], values.values.ravel()[known])[0]
+    expected = values.values.ravel() - design @ slopes
+    found = modes.reconstruct(pcs=pcs).isel(lead=0, lat=1, lon=2)
+    np.testing.assert_allclose(found.values.ravel(), expected, atol=1e-8)
+
+
+@pytest.fixture(scope="module")
+def daily():
+    days = pd.date_range("2001-01-01", "2008-12-31")
+    values = np.random.default_rng(0).normal(size=(len(days), 2, 3))
+    values += 280 + 9 * np.cos(2 * np.pi * days.day_of_year.values / 365.25)[:, None, None]
+    return xr.DataArray(values, {"time": days, "lat": [10, 40], "lon": [0, 10, 20]})
+
+
+def test_daily_leads_make_monthly_means(daily):
+    modes = daily.resample(time="MS").mean().eof.fit(2)
+    forecast = hindcast(daily, np.flatnonzero(daily.time.dt.day == 1)[:6], 61, units="days")
+    pcs = modes.project(forecast)[:, 0]
+    assert (pcs.lead.values.tolist(), pcs.lead.units) == ([0, 1], "months")
+    np.testing.assert_allclose(pcs[:, 0], modes.pcs[:6], atol=1e-8)
+    np.testing.assert_allclose(pcs[:, 1], modes.pcs[1:7], atol=1e-8)
+    with pytest.raises(eofx.InputError, match="average=False"):
+        modes.project(hindcast(daily, np.arange(0, 70, 7), 10, units="days"))
+    days = modes.project(forecast, average=False)[0, 0]
+    np.testing.assert_allclose(days, modes.project(daily, average=False)[:61], atol=1e-8)
+
+
+def test_the_drift_of_starts_within_the_month(daily):
+    modes = daily.eof.fit(2)
+    twice_a_month = np.flatnonzero(daily.time.dt.day.isin([1, 15]))[:-24]
+    pcs = modes.project(hindcast(daily, twice_a_month, 4, 1, "days"), climatology="own")
+    np.testing.assert_allclose(pcs.values.reshape(7, -1).mean(axis=0), 0, atol=1e-8)
+
+    # Wednesdays fall on other days each year, so harmonics stand in for the means.
+    weekly = hindcast(daily, np.arange(2, 2900, 7), 4, units="days")
+    pcs = modes.project(weekly + weekly.lead * np.sin(weekly.lat), climatology="own")
+    assert float(abs(pcs - modes.project(weekly)).mean()) < 0.15
+
+
+def test_the_data_are_read_once():
+    reads = []
+
+    def read(block):
+        reads.append(block.size)
+        return block
+
+    forecast = hindcast(DA, np.arange(108), 5, drift=1)
+    lazy = forecast.chunk(init=54)
+    lazy = lazy.copy(data=lazy.data.map_blocks(read, meta=np.empty((0,) * 5)))
+    with dask.config.set(scheduler="sync"):
+        DA.eof.fit(2).project(lazy, climatology="own")
+    assert sum(reads) == forecast.size
+
+
+def test_decadal_forecasts_from_plain_years(shared):
+    sst = eofx.open(shared / "wild" / "cesm_dple_sst_init_lead.nc").load()
+    years = (sst.init.values + 1).astype(int)
+    first = sst.isel(lead=0, drop=True).rename(init="year").assign_coords(year=years)
+    modes = first.eof.fit(2, detrend=True)
+    pcs = modes.project(sst, climatology="own")
+    assert pcs.dims == ("init", "lead", "mode")
+    assert int(pcs.valid_time.sel(init=1960, lead=3).dt.year) == 1963
+    np.testing.assert_allclose(pcs.sel(lead=1), modes.pcs, atol=1e-3)
+
+
+def test_methods_that_need_neighbours_take_one_start():
+    modes = eofx.extended(DA, 2, lags=2)
+    forecast = hindcast(DA, np.arange(4), 6)
+    with pytest.raises(eofx.InputError, match=r"isel\(init=0\)"):
+        modes.project(forecast)
+    np.testing.assert_allclose(modes.project(forecast.isel(init=0))[0, :5], modes.pcs[:5])
+
+
+def test_other_results_project_forecasts_too():
+    forecast = hindcast(DA[:108], np.arange(108), 1, drift=1)
+    for modes in (eofx.ppca(DA[:108], 2), eofx.mca(DA[:108], DA[:108] ** 2, 2).left):
+        found = modes.project(forecast, climatology="own")
+        np.testing.assert_allclose(found[:, 0, 0], modes.pcs, atol=1e-6)
+    each = DA[:108].expand_dims(member=[1, 2]).eof.fit(2, by="member")
+    np.testing.assert_allclose(each.project(forecast, climatology="own")[:, :, 0], each.pcs)
