@@ -66,16 +66,15 @@ def bootstrap(
         base = groups[0].base if groups else np.ones(n_rows, dtype=bool)
         blocks = blocks_of(record, block, base)
         strata = _strata(blocks, base)
-        is_scaled = bool(fit.preprocessor.options.standardize)
-        streamed = is_scaled and int(np.count_nonzero(record.weights)) >= n_rows
-        refitter = Refitter.of(record, streamed)
+        refitter = Refitter.reduced(record, rescaled=bool(fit.preprocessor.options.standardize))
 
         def draw(random: np.random.Generator) -> Refit:
             counts = _draw_counts(random, blocks, strata, groups)
             return refitter.refit(record.steps, counts)._replace(eofs=np.empty(0))
 
         whole = refitter.refit(record.steps, np.ones(n_rows, dtype=int))
-        each = record.draws(draw, n_draws, seed, "Resampling", parallel=not streamed)
+        parallel = refitter.pieces is not None  # or else each resample takes all threads
+        each = record.draws(draw, n_draws, seed, "Resampling", parallel)
         draws = Refit(*map(np.array, zip(*each, strict=True)))
         del each
         half_width = _half_width(level, n_draws, strata)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import combinations
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ _COEFFICIENTS = np.tanh(np.linspace(-1.5, 3, 16))  # likewise
 _LAGS = 0.25  # of the record, over which memories are compared
 _EVIDENT = 2  # standard errors, for the data to have more memory than AR(1) noise
 _TRIAL_VALUES = 200_000
+_FORGOTTEN = 1e-10  # smaller powers of a coefficient would only make slow, denormal numbers
 
 
 class _Slow(NamedTuple):
@@ -120,13 +122,31 @@ def red_noise(
     random: np.random.Generator, contiguous: np.ndarray, coefficients: np.ndarray
 ) -> np.ndarray:
     """AR(1) columns of variance 1, which start afresh after every break in time."""
-    noise = random.standard_normal((len(contiguous), len(coefficients)), dtype=np.float32)
-    if coefficients.any():
-        coefficients = coefficients.astype(np.float32)
-        noise[contiguous] *= np.sqrt(1 - coefficients**2)
-        for row in np.flatnonzero(contiguous):
-            noise[row] += coefficients * noise[row - 1]
-    return noise
+    n_rows = len(contiguous)
+    # The recursion runs in all stretches at once, and then each is joined to the one before.
+    length = math.isqrt(n_rows) + 1
+    noise = np.zeros((length * length, len(coefficients)), np.float32)
+    random.standard_normal(dtype=np.float32, out=noise[:n_rows])
+    if not coefficients.any():
+        return noise[:n_rows]
+
+    coefficients = coefficients.astype(np.float32)
+    stretches = noise.reshape(length, length, -1)
+    follows = np.pad(contiguous, (0, len(noise) - n_rows), constant_values=True)
+    fresh = noise[~follows]
+    noise *= np.sqrt(1 - coefficients**2)
+    noise[~follows] = fresh
+    follows = follows.reshape(length, length, 1)
+    for row in range(1, length):
+        stretches[:, row] += follows[:, row] * coefficients * stretches[:, row - 1]
+
+    powers = coefficients ** np.arange(1, length + 1)[:, None]
+    powers = np.where(np.abs(powers) > _FORGOTTEN, powers, 0).astype(np.float32)
+    n_unbroken = np.cumprod(follows, axis=1).sum(axis=(1, 2))
+    for number in range(1, length):
+        rows = slice(n_unbroken[number])
+        stretches[number, rows] += powers[rows] * stretches[number - 1, -1]
+    return noise[:n_rows]
 
 
 def _blend(first: np.ndarray, second: np.ndarray, share: float) -> np.ndarray:

@@ -38,12 +38,11 @@ class Record:
     contiguous: np.ndarray
     steps: Pipeline  # to be fitted again, to values at those rows
     weights: np.ndarray  # zero in the cells that do not count
+    squares: np.ndarray  # of each cell
     mixing: Pipeline  # from the whole record to those rows, if a step mixes neighbours
     source_contiguous: np.ndarray  # of the rows that this starts from
     source_steps: np.ndarray  # of those rows; members that are pooled have the same
-    gaps: (
-        np.ndarray
-    )  # (bytes, cells): a bit for each row, set where it was filled; no bytes if none
+    gaps: np.ndarray  # (bytes, cells): a bit for each row that was filled; no bytes if none was
     lacking: np.ndarray  # of each cell: the variance that its filled values lack, over what it has
     doubt: np.ndarray  # of each cell, as in `Filled`
     departures: Pipeline  # removes the ensemble mean from the matrix's rows, if the fit did
@@ -151,6 +150,7 @@ def fitted_record(
             contiguous,
             steps.take(valid)[0],
             np.where(data.squares > 0, fit.weights.values, 0),
+            data.squares,
             mixing,
             source_contiguous,
             source_steps,

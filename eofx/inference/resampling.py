@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from eofx import validation
-from eofx.blocks.matrix import PanelResult, gram, sweep
+from eofx.blocks.derived import derived, stored_if_room
+from eofx.blocks.matrix import TINY, PanelResult, gram, matmul, rmatmul, sum_of_squares, sweep
 from eofx.errors import InputError
 from eofx.inference.record import Record, eigenpairs, shared_by_members
 from eofx.inference.report import ranks
+from eofx.linalg.svd import truncated_svd
 from eofx.preprocess.preprocessor import Pipeline
 from eofx.preprocess.steps import Baseline, Centre, Scale
+from eofx.preprocess.weights import balanced
 from eofx.results.signs import best_pairs
 from eofx.stats.autocorrelation import lag_one
 from eofx.stats.lattice import Lattice
@@ -24,6 +28,10 @@ _SPARE_MODES = 3  # beyond those kept, with which the last ones may change place
 _FEWEST_BLOCKS = 8
 _LEAST_SHARED = 0.1  # the variance that a common signal adds to a sum of members' squares, to count
 _CELLS_AT_A_TIME = 256
+_WORTH_SKETCHING = 400  # rows and cells
+_PCS_PER_MODE = 4
+_FEWEST_MIXTURES = 32
+_MIXTURE_SIZE = 0.1  # of the variance of the last mode fitted
 
 
 class Blocks(NamedTuple):
@@ -145,34 +153,35 @@ class _Resample(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Refitter:
-    """Repeats the fit on resamples, in a space no wider than the number of rows.
+    """Repeats the fit on resamples: from all cells, or in a narrower space that stands for them.
 
     Steps that treat all cells alike see only the products of rows, which that space keeps.
     """
 
     record: Record
-    pieces: list[tuple[np.ndarray, np.ndarray]]  # each variable's columns, and roots of weights
-    reduced: np.ndarray  # those side by side, weighted
-    streamed: bool  # each resample reads every cell, as it must where each gets a new scale
+    # Each variable's columns in that space, and the roots of their weights. None for all cells.
+    pieces: list[tuple[np.ndarray, np.ndarray]] | None = None
 
     @classmethod
-    def of(cls, record: Record, streamed: bool = False) -> Refitter:
-        pieces = _pieces(record)
-        return cls(record, pieces, np.hstack([part * roots for part, roots in pieces]), streamed)
+    def reduced(cls, record: Record, rescaled: bool = False) -> Refitter:
+        """`rescaled` says that each cell gets a new scale in each resample, which needs them all."""
+        n_cells = int(np.count_nonzero(record.weights))
+        if rescaled and n_cells >= min(len(record.rows), _WORTH_SKETCHING):
+            return cls(record)
+        return cls(record, _pieces(record, rescaled))
 
     def refit(self, steps: Pipeline, counts: np.ndarray) -> Refit:
         """The modes with each row taken `counts` times, and put through the steps again."""
         fit = self.record.fit
         rank = ranks(fit)
         resample = _Resample.of(steps, counts, fit.preprocessor.options.center)
-        solve = self._from_all_cells if self.streamed else self._in_reduced_space
+        solve = self._from_all_cells if self.pieces is None else self._in_reduced_space
         squares, vectors, total = solve(resample, rank.max() + 1 + _SPARE_MODES)
         real = squares > 1e-12 * squares[0]
         solver = resample.solver(vectors[real], len(counts))
 
         eofs = self._directions(solver)
-        fitted = self._directions(fit.series[self.record.rows].T)
-        order, signs, likeness = best_pairs(fitted @ eofs.T)
+        order, signs, likeness = best_pairs(self._fitted_directions @ eofs.T)
         found = order >= 0
         squares = np.where(found, squares[real][order], 0)
         return Refit(
@@ -184,43 +193,69 @@ class Refitter:
             order == rank,
         )
 
+    @cached_property
+    def _fitted_directions(self) -> np.ndarray:
+        return self._directions(self.record.fit.series[self.record.rows].T)
+
     def _directions(self, solver: np.ndarray) -> np.ndarray:
-        weighted = solver @ self.reduced
+        record = self.record
+        if self.pieces is None:
+            on_all_rows = np.zeros((len(solver), record.matrix.n_rows))
+            on_all_rows[:, record.rows] = solver
+            products = np.nan_to_num(rmatmul(on_all_rows, record.matrix))
+            weighted = products * np.sqrt(record.weights)
+        else:
+            parts = [solver.astype(part.dtype) @ part * roots for part, roots in self.pieces]
+            weighted = np.hstack(parts, dtype=float)
         return weighted / np.linalg.norm(weighted, axis=1, keepdims=True)
 
     def _from_all_cells(self, resample: _Resample, k: int) -> tuple[np.ndarray, np.ndarray, float]:
         record = self.record
         rows = record.rows[resample.rows]
 
-        def kernel(panel: np.ndarray, roots: np.ndarray) -> PanelResult:
-            values = resample.anomalies(panel[rows]) * roots.astype(panel.dtype)
-            return PanelResult(values @ values.T)
+        def of_resample(panel: np.ndarray) -> np.ndarray:
+            return resample.anomalies(panel[rows])
 
-        products = sweep(record.matrix, kernel, np.sqrt(record.weights), label="Refit").total
-        return *eigenpairs(products, k), np.trace(products)
+        def measure(panel: np.ndarray) -> PanelResult:
+            return PanelResult(by_column={"squares": sum_of_squares(panel)})
+
+        n_rows = len(resample.distinct)
+        matrix = stored_if_room(derived(record.matrix, [of_resample], n_rows, record.matrix.dtype))
+        squares = np.nan_to_num(sweep(matrix, measure, label="Refit").by_column["squares"])
+        weights = balanced(record.weights, squares / resample.divisor, record.fit.space)
+        total = float(weights @ squares)
+        svd = truncated_svd(matrix, weights, min(k, n_rows, int(np.count_nonzero(weights))), total)
+        return svd.squares, svd.u.T, total
 
     def _in_reduced_space(
         self, resample: _Resample, k: int
     ) -> tuple[np.ndarray, np.ndarray, float]:
+        assert self.pieces is not None
         parts = [resample.anomalies(part[resample.rows]) * roots for part, roots in self.pieces]
+        whole = parts[0]
         if len(parts) > 1:  # variables are given equal variance
-            parts = [part * np.sqrt(resample.divisor / np.vdot(part, part)) for part in parts]
-        whole = np.hstack(parts)
-        total = float(np.vdot(whole, whole))
+            scales = [np.sqrt(resample.divisor / sum_of_squares(part).sum()) for part in parts]
+            whole = np.hstack([part * scale for part, scale in zip(parts, scales, strict=True)])
         if len(whole) <= whole.shape[1]:
-            return *eigenpairs(whole @ whole.T, k), total
-        squares, vectors = eigenpairs(whole.T @ whole, k)
-        return squares, vectors @ whole.T / np.sqrt(squares.clip(1e-300))[:, None], total
+            products = (whole @ whole.T).astype(float)
+            return *eigenpairs(products, k), np.trace(products)
+        products = (whole.T @ whole).astype(float)
+        squares, vectors = eigenpairs(products, k)
+        over_rows = vectors.astype(whole.dtype) @ whole.T
+        return squares, over_rows / np.sqrt(squares.clip(TINY))[:, None], np.trace(products)
 
 
-def _pieces(record: Record) -> list[tuple[np.ndarray, np.ndarray]]:
+def _pieces(record: Record, rescaled: bool) -> list[tuple[np.ndarray, np.ndarray]]:
     pieces = []
     n_rows = len(record.rows)
     for cells in record.fit.space.slices:
         weights = np.zeros(len(record.weights))
         weights[cells] = record.weights[cells]
         counted = np.flatnonzero(weights)
-        if len(counted) >= n_rows:
+        sketch = None if rescaled else _sketch(record, weights)
+        if sketch is not None:
+            pieces.append((sketch, np.ones(sketch.shape[1], sketch.dtype)))
+        elif len(counted) >= n_rows:
             record.matrix.work.require(64 * n_rows**2, "The products of all samples")
             products = gram(record.matrix, weights, np.dtype(float))
             values, vectors = np.linalg.eigh(products[np.ix_(record.rows, record.rows)])
@@ -228,6 +263,33 @@ def _pieces(record: Record) -> list[tuple[np.ndarray, np.ndarray]]:
         elif len(counted):
             pieces.append((record.columns(counted), np.sqrt(weights[counted])))
     return pieces
+
+
+def _sketch(record: Record, weights: np.ndarray) -> np.ndarray | None:
+    """The leading PCs, and random mixtures of all the rest; None if that saves too little.
+
+    Modes that are far smaller than the fitted ones act on those only through their summed variance
+    and their memory, which the mixtures keep (Johnson and Lindenstrauss 1984).
+    """
+    fit = record.fit
+    matrix = record.matrix
+    widest = min(len(record.rows), int(np.count_nonzero(weights))) // 2
+    n_leading = _PCS_PER_MODE * (ranks(fit).max() + 1 + _SPARE_MODES)
+    if 2 * widest < _WORTH_SKETCHING or n_leading > widest:
+        return None
+    total = float(weights @ record.squares)
+    svd = truncated_svd(matrix, weights, n_leading, total)
+    rest = max(total - svd.squares.sum(), 0)
+    largest_mixture = _MIXTURE_SIZE * fit.variances.min() * fit.divisor
+    n_mixtures = max(int(rest / largest_mixture), _FEWEST_MIXTURES)
+    if n_leading + n_mixtures > widest:
+        return None
+
+    signs = np.random.default_rng(0).choice([-1, 1], (n_mixtures, len(weights))).astype(np.int8)
+    mixtures = matmul(matrix, signs * np.sqrt(weights, dtype=np.float32))
+    mixtures -= svd.u @ (svd.u.T @ mixtures)
+    mixtures *= np.sqrt(rest / max(np.vdot(mixtures, mixtures), TINY))
+    return np.hstack([svd.u * np.sqrt(svd.squares), mixtures])[record.rows].astype(matrix.dtype)
 
 
 def patterns_of(

@@ -11,7 +11,7 @@ from eofx import validation
 from eofx.blocks.workspace import Size
 from eofx.coords.decode import Field
 from eofx.errors import InputError
-from eofx.inference import surrogates
+from eofx.inference import isotropic, surrogates
 from eofx.inference.record import Record, check_draws, fitted_record
 from eofx.inference.report import ranks, report
 from eofx.inference.surrogates import Null, Spectrum
@@ -62,7 +62,7 @@ def significance(
     in_order[rank] = fit.fractions
     with fitted_record(fit, field, "significance", max_memory) as record:
         if null is None:
-            null = "isotropic" if surrogates.is_map(record) else "red"
+            null = "isotropic" if isotropic.is_map(record) else "red"
         model = _null_model(null, record, in_order, seed)
         draws = record.draws(model.draw, n_draws, seed, "Surrogates")
 
@@ -87,12 +87,12 @@ def significance(
 def _null_model(null: NullName, record: Record, fractions: np.ndarray, seed: int) -> Null:
     if null != "isotropic":
         return surrogates.independent(record, fractions, red=null == "red")
-    if not surrogates.is_map(record):
+    if not isotropic.is_map(record):
         raise InputError(
             "The isotropic null needs latitudes or longitudes for at least 20 places of each "
             "variable. Assign them as coordinates, or pass null='red'."
         )
-    return surrogates.isotropic(record, len(fractions), seed)
+    return isotropic.isotropic(record, len(fractions), seed)
 
 
 def _ratios(observed: Spectrum, draws: list[Spectrum], k: int) -> np.ndarray:

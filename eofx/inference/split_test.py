@@ -68,18 +68,19 @@ def split_test(
         if early.all():
             raise too_short(1, length)
         uneven = _unevenly_filled(record, blocks, early)
-        refitter = Refitter.of(replace(record, weights=np.where(uneven, 0, record.weights)))
+        compared = replace(record, weights=np.where(uneven, 0, record.weights))
+        reduced = Refitter.reduced(compared)
         centring = Pipeline((Centre(needed=fit.preprocessor.options.center),))
 
-        def halves_of(chosen: np.ndarray) -> list[Refit]:
+        def halves_of(refitter: Refitter, chosen: np.ndarray) -> list[Refit]:
             return [
                 refitter.refit(centring, half[blocks].astype(int)) for half in (chosen, ~chosen)
             ]
 
         def draw(random: np.random.Generator) -> np.ndarray:
-            return _likeness(*halves_of(random.permutation(early)))
+            return _likeness(*halves_of(reduced, random.permutation(early)))
 
-        halves = halves_of(early)
+        halves = halves_of(Refitter(compared), early)
         chance = np.nan_to_num(record.draws(draw, n_draws, seed, "Splits"))
         solvers = np.array([half.solver for half in halves]).reshape(-1, n_rows, 1)
         patterns = patterns_of(record, solvers, lambda values: values[:, 0])

@@ -1,0 +1,244 @@
+"""The isotropic null: red noise whose correlation depends on distance alone, as the data's does.
+
+It is made from the eigenvectors of that correlation, each with the autocorrelation that the data
+have along it, because large patterns outlast small ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from eofx.blocks.matrix import sum_of_squares
+from eofx.coords import roles, sphere
+from eofx.coords.labels import for_each_cell
+from eofx.inference.noise import Noise, heaviest
+from eofx.inference.record import Record, missing, with_gaps
+from eofx.inference.surrogates import Null, Spectrum, closed, leading_fractions, survey_of
+from eofx.stats.autocorrelation import lag_one
+
+_MOST_CELLS = 800  # the cost goes as their square
+_FEWEST_PLACES = 20  # with fewer, a correlation by distance is little but the data's own matrix
+_LEAST_MEMORY_SEEN = 0.1  # through the gaps; undoing a greater loss would only magnify noise
+_FEWEST_VECTORS = 40  # of the null, on which a surrogate's traits are measured
+_STEADY = 0.5  # of the last mode's variance: so much, in the smallest patterns, is not drawn anew
+
+
+class _Gauge(NamedTuple):
+    """Measures the traits that the null was fitted to, alike in the data and in surrogates."""
+
+    by_distance: Callable[[np.ndarray], np.ndarray]
+    vectors: np.ndarray  # the leading ones of the null, as rows
+    roots: np.ndarray  # of each cell's share of the variance
+    emphasis: np.ndarray  # of each vector, in the chance covariance of cells
+    contiguous: np.ndarray
+    n_modes: int
+
+    def traits(self, products: np.ndarray, along: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """`products` are those of the centred cells, and `along` sums them with given weights."""
+        lengths = np.sqrt(np.diag(products))
+        correlation = self.by_distance(products / lengths / lengths[:, None])
+
+        # The leading spectrum of a null fitted to these anomalies, from the known eigenvectors.
+        weighted = lengths * self.roots
+        leading = (self.vectors * weighted / np.sqrt(np.mean(weighted**2))).astype(products.dtype)
+        of_null = np.linalg.eigvalsh(leading @ correlation @ leading.T)[::-1].clip(1e-9)
+        before = np.maximum(np.arange(self.n_modes) - 1, 0)
+        neighbours = (before[:, None] + np.arange(3)) % len(of_null)
+
+        probes = (self.vectors * self.roots / lengths).astype(products.dtype)
+        autocorrelation = lag_one(along(probes.T), self.contiguous) @ self.emphasis
+        return np.c_[np.log(of_null[neighbours]), np.full(self.n_modes, autocorrelation)]
+
+    def spectrum(self, anomalies: np.ndarray) -> Spectrum:
+        """Of cells that each have the data's variance if their own is 1."""
+        mean = anomalies.mean(axis=0)
+        centred = anomalies - mean
+        products = centred.T @ centred
+        uncentred = products + len(anomalies) * np.outer(mean, mean)
+        fractions = leading_fractions(uncentred * np.outer(self.roots, self.roots), self.n_modes)
+        return Spectrum(fractions, self.traits(products, centred.__matmul__))
+
+
+def isotropic(record: Record, k: int, seed: int) -> Null:
+    """The null for the `k` leading modes."""
+    cells = np.flatnonzero(record.weights)
+    survey = survey_of(record, cells)
+    thinned, shares = _thinned(record.weights[cells] * survey.squares, np.random.default_rng(seed))
+    cells = cells[thinned]
+    gaps = record.gaps[:, cells]
+    data = closed(record, with_gaps(record.columns(cells), gaps))
+    overlap, lagged_overlap = _overlaps(record, gaps)
+    roots = np.sqrt(shares)
+    points, layers = _places(record)
+    by_distance = _correlogram(points[cells], layers[cells], overlap)
+
+    unit = _unit(data)
+    correlation = by_distance(unit.T @ unit)
+    values, vectors = _eigenvectors(correlation, roots)
+    probes = vectors * roots
+    emphasis = values**2 / np.sum(values**2)
+    series = unit @ probes.T
+    along_vectors = lag_one(series, record.contiguous)
+    if record.has_gaps:  # those that move break the memory of a sum over cells
+        lagged = np.vecdot(probes @ (correlation * lagged_overlap), probes)
+        seen = lagged / np.vecdot(probes @ (correlation * overlap), probes)
+        along_vectors = (along_vectors / seen.clip(_LEAST_MEMORY_SEEN, 1)).clip(-1, 1)
+    noise = Noise.like(record, along_vectors, emphasis, series[:, heaviest(emphasis)])
+    noise = noise._replace(shared=shares @ survey.shared[thinned])
+
+    leading = slice(max(2 * k, _FEWEST_VECTORS))
+    gauge = _Gauge(by_distance, vectors[leading], roots, emphasis[leading], record.contiguous, k)
+    observed = gauge.spectrum(data / np.sqrt(survey.squares[thinned]))
+    # Variances are left to chance: in smooth data they rise and fall with the correlations.
+    mixing = (np.sqrt(values)[:, None] * vectors / roots).astype(np.float32)
+    if not (record.has_gaps or record.fit.preprocessor.options.standardize):
+        of_pcs = _drawn_as_pcs(noise, survey.amplitude, values, mixing, gauge)
+        return Null(observed, of_pcs, len(cells))
+
+    def draw(random: np.random.Generator) -> Spectrum:
+        raw = noise.draw(random) @ mixing * survey.amplitude
+        anomalies, _ = record.steps.fit(with_gaps(raw, gaps))
+        return gauge.spectrum(closed(record, anomalies).astype(np.float32, copy=False))
+
+    return Null(observed, draw, len(cells))
+
+
+def _drawn_as_pcs(
+    noise: Noise, amplitude: np.ndarray, values: np.ndarray, mixing: np.ndarray, gauge: _Gauge
+) -> Callable[[np.random.Generator], Spectrum]:
+    """Steps that treat all cells alike can run on the null's PCs, and no field need be made."""
+    k = gauge.n_modes
+
+    def pcs(random: np.random.Generator, which: slice) -> np.ndarray:
+        return noise.record.steps.fit(noise.draw(random, which) * amplitude, overwrite=True)[0]
+
+    beyond = np.cumsum(values[::-1])[::-1]  # the variance from each pattern on
+    n_large = np.count_nonzero(beyond > _STEADY * values[:k].min())
+    drawn = slice(max(n_large, len(gauge.vectors)))
+    steady = slice(drawn.stop, None)
+    once = pcs(np.random.default_rng(0), steady)
+    steady_variance = sum_of_squares(once) @ values[steady]
+    steady_products = mixing[steady].T * (len(once) * once.var(axis=0)) @ mixing[steady]
+    deviations = np.sqrt(values[drawn])
+
+    def draw(random: np.random.Generator) -> Spectrum:
+        series = pcs(random, drawn)
+        mean = series.mean(axis=0)
+        centred = series - mean
+        of_pcs = centred.T @ centred
+        products = mixing[drawn].T @ (of_pcs @ mixing[drawn])
+        products += steady_products
+        traits = gauge.traits(products, lambda probes: centred @ (mixing[drawn] @ probes))
+
+        gram = (of_pcs + len(series) * np.outer(mean, mean)) * np.outer(deviations, deviations)
+        share = np.trace(gram) / (np.trace(gram) + steady_variance)
+        return Spectrum(share * leading_fractions(gram, k), traits)
+
+    return draw
+
+
+def is_map(record: Record) -> bool:
+    """Whether every variable has enough positions to give a correlation with distance."""
+    points, _ = _places(record)
+    for cells in record.fit.space.slices:
+        own = points[cells][record.weights[cells] > 0]
+        if np.isnan(own).any() or len(np.unique(own, axis=0)) < _FEWEST_PLACES:
+            return False
+    return True
+
+
+def _places(record: Record) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's point on the sphere, and a number for its variable and level."""
+    points, layers = [], []
+    n_layers = 0
+    for grid in record.fit.space.grids:
+        axes = roles.positions(grid)
+        lat, lon = (np.zeros(grid.size) if a is None else for_each_cell(a, grid) for a in axes)
+        points.append(sphere.unit_vectors(lat.astype(float), lon.astype(float)))
+
+        horizontal = {dim for axis in axes if axis is not None for dim in axis.dims}
+        shape = [1 if dim in horizontal else size for dim, size in grid.sizes.items()]
+        numbers = n_layers + np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        layers.append(np.broadcast_to(numbers, grid.shape).ravel())
+        n_layers += numbers.size
+    return np.vstack(points), np.concatenate(layers)
+
+
+def _overlaps(record: Record, gaps: np.ndarray) -> np.ndarray:
+    """The share of their correlation that gaps leave each two cells, at the lags 0 and 1."""
+    if not record.has_gaps:
+        return np.ones((2, gaps.shape[1], gaps.shape[1]))
+    present = (~missing(gaps, len(record.rows))).astype(np.float32)
+    present /= np.linalg.norm(present, axis=0)
+    later = np.flatnonzero(record.contiguous)
+    lagged = present[later].T @ present[later - 1] * len(present) / max(len(later), 1)
+    return np.array([present.T @ present, lagged], dtype=float)
+
+
+def _correlogram(
+    points: np.ndarray, layers: np.ndarray, overlap: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Correlation as a broken line over distance, one for each pair of layers.
+
+    The function fits it to a matrix of correlations, and gives its value for every pair of cells.
+    Each pair counts by the `overlap` of its records.
+    """
+    from scipy.sparse import csr_array, eye_array
+    from scipy.sparse.linalg import splu
+    from scipy.spatial.distance import pdist, squareform
+
+    present, layers = np.unique(layers, return_inverse=True)
+    n_knots = int(np.clip(len(points) / len(present) / 2, 4, 40))
+    first, second = np.triu_indices(len(points), 1)
+    distance = pdist(points)
+    # The knots are closer at short distances, where the line is steep.
+    knots = np.linspace(0, 1, n_knots) ** 1.5 * max(distance.max(), 1e-9)
+    place = np.interp(distance, knots, np.arange(n_knots))
+    below = np.minimum(place.astype(int), n_knots - 2)
+
+    lower = np.minimum(layers[first], layers[second])
+    upper = np.maximum(layers[first], layers[second])
+    knot = (lower * len(present) + upper) * n_knots + below
+    columns = np.c_[knot, knot + 1].astype(np.int32).ravel()
+    heights = np.c_[below + 1 - place, place - below].ravel()
+    hats = csr_array((heights, columns, np.arange(0, columns.size + 1, 2, dtype=np.int32)))
+    sums = hats.T.tocsr()
+    weighted = hats.multiply(overlap[first, second, None])
+    normal = splu((sums @ weighted + 1e-8 * eye_array(hats.shape[1])).tocsc())
+
+    def fitted(correlation: np.ndarray) -> np.ndarray:
+        line = normal.solve(sums @ squareform(correlation, checks=False))
+        smooth = squareform((hats @ line).astype(correlation.dtype))
+        # A cell with itself has a term of its own, which leaves room for noise that is not smooth.
+        np.fill_diagonal(smooth, 1)
+        return smooth
+
+    return fitted
+
+
+def _eigenvectors(correlation: np.ndarray, roots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of the weighted correlation, as rows, with those that carry no variance left out."""
+    # A fixed nudge settles signs and equal pairs, which rounding would otherwise choose.
+    nudge = np.random.default_rng(0).random(len(roots)) - 0.5
+    roots = roots * (1 + 0.01 * nudge)
+    values, vectors = np.linalg.eigh(correlation * np.outer(roots, roots))
+    kept = np.flatnonzero(values > 1e-7)[::-1]
+    return values[kept], (vectors * np.sign(nudge @ vectors)).T[kept]
+
+
+def _thinned(variance: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Cells that stand for all, spread evenly over the variance, and the share of each."""
+    shares = variance / variance.sum()
+    if len(shares) <= _MOST_CELLS:
+        return np.arange(len(shares)), shares
+    marks = (np.arange(_MOST_CELLS) + random.random(_MOST_CELLS)) / _MOST_CELLS
+    cells, counts = np.unique(np.searchsorted(np.cumsum(shares)[:-1], marks), return_counts=True)
+    return cells, counts / _MOST_CELLS
+
+
+def _unit(values: np.ndarray) -> np.ndarray:
+    centred = values - values.mean(axis=0)
+    return centred / np.sqrt(sum_of_squares(centred))
