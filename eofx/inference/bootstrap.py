@@ -61,7 +61,7 @@ def bootstrap(
     fit = decomposition_of(self)
     with fitted_record(fit, field, "bootstrap", max_memory) as record:
         n_rows = len(record.rows)
-        record.matrix.work.require(12 * n_draws * fit.n_modes * n_rows, "Every resample's PCs")
+        record.matrix.work.require(8 * n_draws * fit.n_modes * n_rows, "Every resample's PCs")
         groups = _fitted_in_groups(record)
         base = groups[0].base if groups else np.ones(n_rows, dtype=bool)
         blocks = blocks_of(record, block, base)
@@ -79,7 +79,7 @@ def bootstrap(
         del each
         half_width = _half_width(level, n_draws, strata)
         draws.solver[:] -= whole.solver
-        margin = patterns_of(record, draws.solver.transpose(1, 2, 0), half_width)
+        margin = patterns_of(record, draws.solver.transpose(1, 0, 2), half_width)
 
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         factor = np.exp(half_width(np.log(draws.variances / whole.variances).T))

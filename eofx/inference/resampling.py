@@ -138,7 +138,9 @@ class _Resample(NamedTuple):
     def anomalies(self, values: np.ndarray) -> np.ndarray:
         """Of the distinct rows, weighted by their counts; `values` are a copy at all `rows`."""
         anomalies, _ = self.steps.fit(values, overwrite=True)
-        return anomalies[self.firsts] * np.sqrt(self.counts)[:, None].astype(values.dtype)
+        distinct = anomalies[self.firsts]
+        distinct *= np.sqrt(self.counts)[:, None].astype(values.dtype)
+        return distinct
 
     def solver(self, vectors: np.ndarray, n_rows: int) -> np.ndarray:
         """What gives on the record's rows the products that `vectors` give on those anomalies."""
@@ -146,9 +148,9 @@ class _Resample(NamedTuple):
         for step in self.steps.only(Baseline).steps:
             assert isinstance(step, Baseline)
             series = step.transposed(series)
-        solver = np.zeros((len(vectors), n_rows))
-        solver[:, self.distinct] = np.add.reduceat(series, self.firsts).T / np.sqrt(self.divisor)
-        return solver
+        solver = np.zeros((n_rows, len(vectors)))
+        solver[self.distinct] = series[self.firsts] * (self.counts / self.divisor**0.5)[:, None]
+        return solver.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,7 +166,7 @@ class Refitter:
 
     @classmethod
     def reduced(cls, record: Record, rescaled: bool = False) -> Refitter:
-        """`rescaled` says that each cell gets a new scale in each resample, which needs them all."""
+        """`rescaled` says that each cell gets a new scale in each resample."""
         n_cells = int(np.count_nonzero(record.weights))
         if rescaled and n_cells >= min(len(record.rows), _WORTH_SKETCHING):
             return cls(record)
@@ -231,7 +233,9 @@ class Refitter:
         self, resample: _Resample, k: int
     ) -> tuple[np.ndarray, np.ndarray, float]:
         assert self.pieces is not None
-        parts = [resample.anomalies(part[resample.rows]) * roots for part, roots in self.pieces]
+        parts = [resample.anomalies(part[resample.rows]) for part, _ in self.pieces]
+        for part, (_, roots) in zip(parts, self.pieces, strict=True):
+            part *= roots
         whole = parts[0]
         if len(parts) > 1:  # variables are given equal variance
             scales = [np.sqrt(resample.divisor / sum_of_squares(part).sum()) for part in parts]
@@ -295,20 +299,19 @@ def _sketch(record: Record, weights: np.ndarray) -> np.ndarray | None:
 def patterns_of(
     record: Record, solvers: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray]
 ) -> np.ndarray:
-    """For each (rows, draws) of `solvers`, a statistic over the draws of each cell's pattern."""
+    """For each (draws, rows) of `solvers`, a statistic over the draws of each cell's pattern."""
     preprocessor = record.fit.preprocessor
     # Only a scale that changes with the month makes the mean matter to a pattern.
     undone = (Scale, Centre) if preprocessor.options.standardize == "monthly" else (Scale,)
     steps = record.steps.only(*undone)
     rows = record.rows
     names = list(preprocessor.parameters)
-    solvers = np.ascontiguousarray(solvers)
 
     def kernel(panel: np.ndarray, *arrays: np.ndarray) -> PanelResult:
         parameters = dict(zip(names, map(np.nan_to_num, arrays), strict=True))
         cells = steps.inverse(panel[rows], parameters).T
         parts = np.array_split(cells, len(cells) // _CELLS_AT_A_TIME + 1)
-        found = [np.concatenate([statistic(part @ solver) for part in parts]) for solver in solvers]
+        found = [np.hstack([statistic(part @ own.T) for part in parts]) for own in solvers]
         return PanelResult(by_column={"found": np.array(found)})
 
     arrays = preprocessor.parameters.values()

@@ -82,7 +82,7 @@ def split_test(
 
         halves = halves_of(Refitter(compared), early)
         chance = np.nan_to_num(record.draws(draw, n_draws, seed, "Splits"))
-        solvers = np.array([half.solver for half in halves]).reshape(-1, n_rows, 1)
+        solvers = np.array([half.solver for half in halves]).reshape(-1, 1, n_rows)
         patterns = patterns_of(record, solvers, lambda values: values[:, 0])
 
     found = _likeness(*halves)

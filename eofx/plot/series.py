@@ -12,6 +12,7 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.patches import Polygon
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from eofx.coords import calendars, roles
@@ -191,4 +192,5 @@ def _draw_bars(ax: Axes, steps: Steps, values: np.ndarray) -> None:
     sides = {colours.POSITIVE: np.fmax(values, 0), colours.NEGATIVE: np.fmin(values, 0)}
     for colour, height in sides.items():
         y = np.column_stack([zero, height, height, zero]).ravel()
-        ax.fill(x, y, color=colour, linewidth=0.15, snap=False)
+        # `ax.fill` would find the limits by a loop over the corners.
+        ax.add_artist(Polygon(np.column_stack([x, y]), color=colour, linewidth=0.15, snap=False))

@@ -35,6 +35,8 @@ PARAMETERS = {
     "mean": (None, "mean of the scaled anomalies, removed by centring"),
 }
 MAGNITUDE = "magnitude"  # also found by a fit: the size of the raw values, which sets the rounding
+_ROUNDING = 8  # machine epsilons of the values, up to which their mean counts as zero
+_PROBED_ROWS = 32  # that tell the size of those values
 
 _DETREND_SERIES = Advice("detrend=", "--detrend-series")
 AS_ANOMALIES = Advice("anomalies=True", "--anomalies")
@@ -234,9 +236,14 @@ class Centre:
 
     def fit(self, values: np.ndarray, earlier: Parameters) -> tuple[np.ndarray, Parameters]:
         mean = np.zeros((1, values.shape[1]), values.dtype)
-        if self.needed:
+        if not self.needed:
+            return values, {"mean": mean}
+        rough_mean = np.full(len(values), 1 / len(values), values.dtype) @ values
+        rounding = _ROUNDING * np.finfo(values.dtype).eps * _largest(values[:_PROBED_ROWS])
+        is_centred = (np.abs(rough_mean) <= rounding).all()  # as harmonics mostly leave it
+        if not is_centred:
             values = _writable(values)
-            complete = as_slice(np.flatnonzero(~np.isnan(values.sum(axis=0))))
+            complete = as_slice(np.flatnonzero(~np.isnan(rough_mean)))
             block = values[:, complete]
             mean[:, complete] = regress_out(Regressors.mean(len(block)), block, block)
             values[:, complete] = block

@@ -96,7 +96,7 @@ def test_members_that_share_a_signal_are_drawn_together(shared):
     with record_of(xr.concat(members, "member"), dim=("member", "time")) as record:
         blocks = resampling.blocks_of(record, 6, np.ones(480, dtype=bool)).numbers
         assert blocks.max() + 1 == (20 if shared else 80)
-        found = surrogates._survey(record, np.arange(48)).shared.mean()
+        found = surrogates.survey_of(record, np.arange(48)).shared.mean()
         assert found == pytest.approx(shared, abs=0.06)
         noise = Noise(record, np.full(48, 0.5), shared).draw(random).reshape(4, -1)
         assert np.corrcoef(noise)[0, 1] == pytest.approx(shared, abs=0.06)

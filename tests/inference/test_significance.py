@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import eofx
-from eofx.inference import resampling, surrogates
+from eofx.inference import isotropic, resampling
 from eofx.inference.noise import red_noise
 from eofx.inference.record import fitted_record
 from eofx.results.modes import decomposition_of, rearranged
@@ -88,7 +88,7 @@ def test_the_white_threshold_is_rule_n():
 
 @pytest.mark.parametrize("most_cells", [800, 100], ids=["all cells", "a sample of cells"])
 def test_a_pattern_planted_in_smooth_noise_is_kept(most_cells, monkeypatch):
-    monkeypatch.setattr(surrogates, "_MOST_CELLS", most_cells)
+    monkeypatch.setattr(isotropic, "_MOST_CELLS", most_cells)
     random = np.random.default_rng(0)
     field = trials.noise_map(random, n=240)
     wave = 2.5 * np.cos(4 * trials.PHI + 6 * trials.LAM)
@@ -160,9 +160,9 @@ def test_a_resample_in_the_reduced_space_equals_a_plain_one(shape, options):
     counts = np.repeat(np.random.default_rng(1).integers(0, 3, 20), 12)
     rows = np.repeat(np.arange(240), counts)
     with record_of(modes, field) as record:
-        streamed = options.get("standardize") and shape[0] > 3
-        found = resampling.Refitter.of(record, streamed).refit(record.steps, counts)
-        patterns = resampling.patterns_of(record, found.solver[..., None], lambda v: v[:, 0])
+        refitter = resampling.Refitter.reduced(record, options.get("standardize"))
+        found = refitter.refit(record.steps, counts)
+        patterns = resampling.patterns_of(record, found.solver[:, None], lambda v: v[:, 0])
 
     values, time = field.values.reshape(240, -1), field.time.dt
     base = time.year.values >= options.get("base_period", [0])[0]
@@ -299,3 +299,42 @@ def test_figures():
         assert sum(bool(ax.get_title()) for ax in result.eof.plot().axes) == n_panels
         assert result.eof.plot(ax=(ax := plt.figure().add_subplot())) is ax
     plt.close("all")
+
+
+def test_red_noise_follows_its_recursion_across_stretches_and_breaks():
+    contiguous = np.random.default_rng(1).random(203) > 0.05
+    contiguous[0] = False
+    coefficients = np.array([-0.5, 0, 0.1, 0.99])
+    expected = np.random.default_rng(0).standard_normal((203, 4), dtype=np.float32).astype(float)
+    for row in np.flatnonzero(contiguous):
+        fresh = np.sqrt(1 - coefficients**2) * expected[row]
+        expected[row] = coefficients * expected[row - 1] + fresh
+    found = red_noise(np.random.default_rng(0), contiguous, coefficients)
+    assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_sketch_gives_the_intervals_of_all_cells(shared, monkeypatch):
+    slp = eofx.open(shared / "reanalysis/ncep_slp_monthly_20N-90N_1948-2025.nc")
+    slp = slp[:480, ::2, ::3].load()
+    modes = slp.eof.fit(4)
+    sketched = modes.bootstrap(slp, n_draws=39)
+    monkeypatch.setattr(resampling, "_WORTH_SKETCHING", 10**6)
+    exact = modes.bootstrap(slp, n_draws=39)
+    for name in ("eigenvalue", "variance_fraction", "pattern"):
+        ratio = (sketched[f"{name}_upper"] - exact[name]) / (exact[f"{name}_upper"] - exact[name])
+        assert 1e-6 < abs(ratio - 1).mean() < 0.02
+
+
+def test_isotropic_surrogates_need_not_draw_their_smallest_patterns_anew(shared, monkeypatch):
+    slp = eofx.open(shared / "reanalysis/ncep_slp_monthly_20N-90N_1948-2025.nc")
+    slp = slp[:240, ::3, ::8].load()
+    modes = slp.eof.fit(3)
+    draw = isotropic.Noise.draw
+
+    def same_numbers(noise, random, series=slice(None)):
+        return draw(noise, random)[:, series]
+
+    monkeypatch.setattr(isotropic.Noise, "draw", same_numbers)
+    quick = modes.significance(slp, n_draws=99)
+    monkeypatch.setattr(isotropic, "_STEADY", 0)
+    assert_allclose(quick.expected, modes.significance(slp, n_draws=99).expected, rtol=0.02)
