@@ -6,17 +6,19 @@ import math
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from eofx.blocks.readers import SelectiveReader, reader_of, split_key
-from eofx.blocks.sources import cut, working_dtype
+from eofx.blocks.sources import Chunks, cut, working_dtype
 from eofx.blocks.workspace import workspace
 
-_VALUES_IN_CACHE = 2**19
+_VALUES_AT_ONCE = 2**20  # maps are summed side by side, which is fastest with 8 to 32
 _BLOCK_BYTES = 32 * 2**20
+_JOINED_BLOCKS = 4  # so much larger may a block be, rather than be read twice
 _ROUNDING = 1e-4  # of a share: exactly half is half, whatever the longitude origin
 
 
@@ -45,6 +47,12 @@ class Averaging:
             return self
         cells = np.ravel_multi_index(np.ix_(*picks), self.new_shape)
         return replace(self, weights=self.weights[cells.ravel()], new_shape=cells.shape)
+
+    def in_bands(self, lengths: Sequence[int]) -> list[Averaging]:
+        """For each piece of the first new axis."""
+        later = [np.arange(size) for size in self.new_shape[1:]]
+        edges = np.cumsum([0, *lengths])
+        return [self.at([np.arange(start, stop), *later]) for start, stop in pairwise(edges)]
 
     def narrowed(self) -> tuple[list[slice], Averaging]:
         """The part of each old axis that has any weight, and the averaging of that part."""
@@ -77,7 +85,7 @@ class Averaging:
         outer_shape = block.shape[: -len(self.axes)]
         maps = block.reshape(math.prod(outer_shape), math.prod(self.old_shape))
         means = np.empty((len(maps), self.weights.shape[0]), working_dtype(block.dtype))
-        height = max(_VALUES_IN_CACHE // max(self.weights.shape), 4)
+        height = max(_VALUES_AT_ONCE // max(self.weights.shape), 1)
 
         def fill(first: int) -> None:
             rows = slice(first, first + height)
@@ -106,36 +114,58 @@ class Averaging:
 def averaged(values: Any, averaging: Averaging) -> Any:
     """Of a NumPy or a dask array. Only the cells that have any weight are read."""
     window, averaging = averaging.narrowed()
-    n_others = values.ndim - len(window)
-    key = averaging.as_old([slice(None)] * n_others, window)
+    part = values[averaging.as_old([slice(None)] * (values.ndim - len(window)), window)]
     if isinstance(values, np.ndarray):
         with workspace() as work:
-            return averaging(values[key], work.map)
+            return averaging(part, work.map)
+
+    others, bands = _chunks(part, averaging)
     reader = reader_of(values)
     if reader is None:
-        return _blockwise(values[key], averaging)
-    picks = [np.arange(size)[part] for size, part in zip(values.shape, key, strict=True)]
-    values = reader.select(picks)
-    reader = reader_of(values)
-    if reader is None:
-        return _blockwise(values, averaging)
-    others = _other_chunks(values, averaging)
-    chunks = averaging.as_new(others, [(size,) for size in averaging.new_shape])
-    return _Reader(_name(), chunks, working_dtype(values.dtype), reader, averaging).to_dask()
+        return _blockwise(part, averaging, others, bands)
+    whole = [(size,) for size in averaging.new_shape]
+    chunks = averaging.as_new(others, [bands, *whole[1:]] if whole else [])
+    spans = tuple(range(own.start, own.stop) for own in window)
+    return _Reader(_name(), chunks, working_dtype(values.dtype), reader, spans, averaging).to_dask()
 
 
-def _other_chunks(values: Any, averaging: Averaging) -> list[tuple[int, ...]]:
-    """The chunks of the axes that stay, split if blocks of whole maps would be too large."""
-    chunks = averaging.others(values.chunks, are_new=False)
-    map_bytes = max(averaging.weights.shape) * working_dtype(values.dtype).itemsize
-    return list(cut(tuple(chunks), max(_BLOCK_BYTES // map_bytes, 1)))
+def _chunks(values: Any, averaging: Averaging) -> tuple[Chunks, tuple[int, ...]]:
+    """For the axes that stay, and for the first new one. The old chunks stay whole if they can.
+
+    Where those are tiles of a long record, the new cells come in bands that each need few tiles.
+    Failing that, a block has fewer steps than a chunk, and files are read more than once.
+    """
+    others = tuple(averaging.others(values.chunks, are_new=False))
+    itemsize = working_dtype(values.dtype).itemsize
+    most_values = max(_BLOCK_BYTES // itemsize, math.prod(values.chunksize))
+    n_maps = math.prod(max(sizes) for sizes in others)
+    n_new, n_old = averaging.weights.shape
+    bands = averaging.new_shape[:1]
+    if n_maps * n_old > _JOINED_BLOCKS * most_values and bands:
+        n_bands = min(math.ceil(n_maps * n_old / most_values / 2), bands[0])
+        narrow = tuple(len(rows) for rows in np.array_split(range(bands[0]), n_bands))
+        widest = max(band.narrowed()[1].weights.shape[1] for band in averaging.in_bands(narrow))
+        if widest <= n_old / 2:
+            n_new = n_new // bands[0] * narrow[0]
+            n_old = widest
+            bands = narrow
+    most_maps = min(most_values // n_new, _JOINED_BLOCKS * most_values // n_old)
+    if n_maps <= most_maps:
+        return others, bands
+    return cut(others, max(most_maps, 1)), bands
 
 
-def _blockwise(values: Any, averaging: Averaging) -> Any:
+def _blockwise(values: Any, averaging: Averaging, others: Chunks, bands: tuple[int, ...]) -> Any:
     import dask.array
 
-    others = _other_chunks(values, averaging)
-    values = values.rechunk(averaging.as_old(others, averaging.old_shape))
+    if len(bands) > 1:
+        parts = []
+        for band in averaging.in_bands(bands):
+            window, band = band.narrowed()
+            part = values[band.as_old([slice(None)] * len(others), window)]
+            parts.append(_blockwise(part, band, others, ()))
+        return dask.array.concatenate(parts, averaging.axes[0])
+
     kept = [f"kept{i}" for i in range(len(others))]
     old = [f"old{i}" for i in range(len(averaging.old_shape))]
     new = {f"new{i}": size for i, size in enumerate(averaging.new_shape)}
@@ -143,7 +173,7 @@ def _blockwise(values: Any, averaging: Averaging) -> Any:
     return dask.array.blockwise(
         averaging,
         axes,
-        values,
+        values.rechunk(averaging.as_old(others, averaging.old_shape)),
         averaging.as_old(kept, old),
         new_axes=new,
         concatenate=True,
@@ -160,25 +190,31 @@ class _Reader(SelectiveReader):
     chunks: tuple[tuple[int, ...], ...]
     dtype: np.dtype
     reader: SelectiveReader
+    window: tuple[range, ...]  # of the reader's averaged axes: the old cells
     averaging: Averaging
 
     def select(self, picks: Sequence[np.ndarray]) -> Any:
-        averaging = self.averaging.at([picks[axis] for axis in self.averaging.new_axes])
-        whole = [np.arange(size) for size in averaging.old_shape]
+        window, averaging = self._at(picks)
         others = averaging.others(picks, are_new=True)
-        return averaged(self.reader.select(averaging.as_old(others, whole)), averaging)
+        old_picks = averaging.as_old(others, [np.array(span) for span in window])
+        return averaged(self.reader.select(old_picks), averaging)
 
     def __getitem__(self, key: Any) -> np.ndarray:
         box, within_box = split_key(key, [range(size) for size in self.shape])
         if not all(box):
             return np.empty([len(span) for span in box], self.dtype)[within_box]
-        averaging = self.averaging.at([np.array(box[axis]) for axis in self.averaging.new_axes])
-        window = [slice(None)] * len(averaging.axes)
-        if averaging is not self.averaging:
-            window, averaging = averaging.narrowed()
-        spans = averaging.others(box, are_new=True)
-        others = [slice(span.start, span.stop, span.step) for span in spans]
-        return averaging(self.reader[averaging.as_old(others, window)])[within_box]
+        window, averaging = self._at(box)
+        old_box = averaging.as_old(averaging.others(box, are_new=True), window)
+        values = self.reader[tuple(slice(span.start, span.stop, span.step) for span in old_box)]
+        return averaging(values)[within_box]
+
+    def _at(self, picks: Sequence[Any]) -> tuple[Sequence[range], Averaging]:
+        """The old cells that these indices of every axis need, and their averaging."""
+        averaging = self.averaging.at([np.array(picks[axis]) for axis in self.averaging.new_axes])
+        if averaging is self.averaging:
+            return self.window, averaging
+        parts, averaging = averaging.narrowed()
+        return [span[part] for span, part in zip(self.window, parts, strict=True)], averaging
 
 
 def _name() -> str:

@@ -68,7 +68,7 @@ def source_of(
     picks: dict[Hashable, np.ndarray],
 ) -> Source:
     """The field's numbers with their axes in the order `dims`, not yet read or copied."""
-    values = _array_of(field.variable)
+    values = array_of(field.variable)
     indices = [picks.get(dim, np.arange(size)) for dim, size in field.sizes.items()]
     if not isinstance(values, np.ndarray):
         from eofx.blocks.readers import narrowed
@@ -78,7 +78,7 @@ def source_of(
     return Source(values.transpose(axes), tuple(indices[axis] for axis in axes), n_sample_axes)
 
 
-def _array_of(variable: xr.Variable) -> Any:
+def array_of(variable: xr.Variable) -> Any:
     """A NumPy array, or a dask array for what is lazy already or too large to read at once."""
     if variable.chunks is not None:
         return variable.data

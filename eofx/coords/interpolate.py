@@ -6,6 +6,7 @@ on that grid.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -39,37 +40,45 @@ class Stencil(NamedTuple):
         inside = self.weights.sum(axis=0) > 0.5
         return flags.ravel()[cells] & inside
 
+    def crossed_with(self, columns: Stencil, row_length: int) -> Stencil:
+        """The four cells around each point, from these rows and those columns."""
+        cells = self.cells[:, None] * row_length + columns.cells
+        weights = self.weights[:, None] * columns.weights
+        return Stencil(cells.reshape(4, -1), weights.reshape(4, -1))
+
+
+AxisLocator = Callable[[np.ndarray, np.ndarray], Stencil]
+
 
 class Locator(Protocol):
     def locate(self, lat: np.ndarray, lon: np.ndarray) -> Stencil:
         """The cells around points, whose positions are 1-D and in degrees."""
 
 
-class Bilinear:
+class Bilinear(NamedTuple):
     """Locates points in values laid out as (lat, lon), each axis in any order."""
 
-    def __init__(self, lat: np.ndarray, lon: np.ndarray) -> None:
-        self._lats, self._rows = _up_to_the_poles(*np.unique(lat, return_index=True))
-        lons, columns = np.unique(np.round(lon % 360, 4) % 360, return_index=True)
-        # A turn more on either side closes the seam.
-        self._lons = np.concatenate([lons - 360, lons, lons + 360])
-        self._columns = np.tile(columns, 3)
-        self._row_length = lon.size
+    lat: np.ndarray
+    lon: np.ndarray
 
     def locate(self, lat: np.ndarray, lon: np.ndarray) -> Stencil:
-        row = self.rows(lat)
-        column = self.columns(lon)
-        cells = row.cells[:, None] * self._row_length + column.cells
-        weights = row.weights[:, None] * column.weights
-        return Stencil(cells.reshape(4, -1), weights.reshape(4, -1))
+        rows = rows_around(self.lat, lat)
+        return rows.crossed_with(columns_around(self.lon, lon), self.lon.size)
 
-    def rows(self, lat: np.ndarray) -> Stencil:
-        """The rows on either side of each latitude."""
-        return _linear(self._lats, self._rows, lat)
 
-    def columns(self, lon: np.ndarray) -> Stencil:
-        """The columns on either side of each longitude."""
-        return _linear(self._lons, self._columns, lon % 360)
+def rows_around(axis: np.ndarray, lat: np.ndarray) -> Stencil:
+    """The rows on either side of each latitude."""
+    nodes, rows = _up_to_the_poles(*np.unique(axis, return_index=True))
+    return _linear(nodes, rows, lat)
+
+
+def columns_around(axis: np.ndarray, lon: np.ndarray) -> Stencil:
+    """The columns on either side of each longitude."""
+    rounded, columns = np.unique(np.round(axis % 360, 4) % 360, return_index=True)
+    nodes = axis[columns] - 360 * np.round((axis[columns] - rounded) / 360)
+    # A turn more on either side closes the seam.
+    nodes = np.concatenate([nodes - 360, nodes, nodes + 360])
+    return _linear(nodes, np.tile(columns, 3), lon % 360)
 
 
 def _up_to_the_poles(lats: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -114,6 +123,8 @@ class Triangulation:
         self._centre = centre / np.linalg.norm(centre)
         self._mesh, self._triangles = self._triangulate()
         self._longest, self._reach = _sizes(self._points, self._triangles)
+        if (self._points @ self._centre).min() > 0:  # a region, which the far corners are outside
+            self._reach[(self._mesh.simplices >= len(self._points)).any(axis=1)] = 0
 
     def locate(self, lat: np.ndarray, lon: np.ndarray) -> Stencil:
         vectors = sphere.unit_vectors(lat, lon)

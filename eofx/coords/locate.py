@@ -40,7 +40,7 @@ def locate(
         for own, other, period in zip(ours, theirs, (None, 360), strict=True):
             if own is not None and other is not None and own.ndim and other.ndim:
                 names[other.dims[0]] = own.dims[0]
-                picks[own.dims[0]] = _find(own.values, other.values, _SAME_DEGREES, period)
+                picks[own.dims[0]] = find(own.values, other.values, _SAME_DEGREES, period)
     elif all(axis is not None for axis in (*ours, *theirs)):
         field, picks = _locate_points(grid, field, what, partly)
     field = _renamed(field, names | _level_names(grid, field))
@@ -148,7 +148,7 @@ def _renamed(field: xr.DataArray, names: dict[Hashable, Hashable]) -> xr.DataArr
     return field.drop_vars(list(changes.values()), errors="ignore").rename(changes)
 
 
-def _find(
+def find(
     wanted: np.ndarray, found: np.ndarray, slack: float, period: float | None = None
 ) -> np.ndarray:
     """The index in `found` of each wanted value, or -1."""
@@ -176,7 +176,7 @@ def _locate_labels(grid: xr.DataArray, field: xr.DataArray, dim: Hashable, what:
     if wanted.equals(found):
         return np.arange(len(wanted))
     if wanted.dtype.kind == "f" and found.dtype.kind in "fiu":
-        return _find(wanted.to_numpy(), found.to_numpy(), _SAME_LABEL * np.abs(wanted).max())
+        return find(wanted.to_numpy(), found.to_numpy(), _SAME_LABEL * np.abs(wanted).max())
     if not found.is_unique:
         raise _another_grid(what, f"unique labels along {dim!r}")
     return found.get_indexer(wanted)

@@ -13,35 +13,66 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from eofx.coords import sphere
-from eofx.coords.interpolate import Bilinear, Locator, Stencil, Triangulation
-from eofx.coords.surface import Axis, Lattice, Surface, sine
+from eofx.coords import interpolate, sphere
+from eofx.coords.interpolate import Stencil, Triangulation
+from eofx.coords.locate import find
+from eofx.coords.surface import SAME_DEGREES, Axis, Lattice, Surface, sine
 
 Method = Literal["auto", "conservative", "bilinear"]
 Weights: TypeAlias = sparse.csr_array
 
-_SAME_DEGREES = 2e-4  # float32 longitudes are as exact as this
+_ROUNDED_DEGREES = 2e-3  # an axis is another's if all its values are as close as this
 _SAME_WIDTH = 1e-3  # relative
 _SLIVER = 1e-5  # a smaller weight comes from rounding
 _MERIDIANS = np.arange(0.0, 360, 45)  # whose mean stands for a pole
-_CELLS_TO_AVERAGE = 2  # of an irregular source, in a cell of the target
-_POINTS_PER_STEP = 1.5  # of the source, where a cell is averaged over points
-_FEWEST_POINTS = 3  # along each side of such a cell
-_CELLS_COUNTED = 2000
+_STATION_REACH = 1200 / 6371  # km, over the Earth's radius: as in Hansen and Lebedeff (1987)
+_NEAR_POINT = 64  # cells that are triangulated around each point, where the points are few
+
+# A mean over points, where either grid is irregular.
+_CELLS_TO_AVERAGE = 2  # of the source in a cell of the target, from which "auto" takes one
+_CELLS_COUNTED = 2000  # of the target, to find that number
+_POINTS_PER_STEP = 1.5  # of the source
+_POINTS_PER_SIDE = (8, 40)  # of a cell: the fewest and the most
+_CELL_REACH = 0.65  # of its diagonal: a triangle's corners are farther out than a square's
 
 
 def weights(source: Surface, target: Surface, method: Method) -> tuple[Weights, str]:
     """The matrix, and the name of the method that it took."""
     if source.lattice is not None and target.lattice is not None:
         matrix, name = _between_lattices(source.lattice, target.lattice, method)
-        matrix = matrix[target.lattice.cells]
+        matrix = matrix[target.lattice.cells] @ _from_cells(source.lattice)
+    elif source.coincides_with(target):
+        matrix = sparse.eye_array(source.lat.size, format="csr")
+        name = "bilinear"
     else:
-        matrix, name = _at_points(source, target, method)
-    if source.lattice is not None:
-        matrix = matrix[:, source.lattice.cells]
+        matrix, name = _with_irregular(source, target, method)
     matrix.eliminate_zeros()
     matrix.sort_indices()
     return matrix, name
+
+
+def _from_cells(lattice: Lattice) -> Weights:
+    """Takes a grid's values to its lattice. Of cells at one place, as 0° and 360°E, one counts."""
+    places, firsts = np.unique(lattice.cells, return_index=True)
+    shape = (math.prod(lattice.shape), len(lattice.cells))
+    return Weights((np.ones(len(places)), (places, firsts)), shape=shape)
+
+
+def _matrix(stencil: Stencil, n_cells: int) -> Weights:
+    """Points beyond the edge of the outermost cells get nothing."""
+    is_inside = stencil.weights.sum(axis=0) > 0.5 - _SLIVER
+    corners, points = np.nonzero((stencil.weights > _SLIVER) & is_inside)
+    entries = (stencil.weights[corners, points], (points, stencil.cells[corners, points]))
+    return Weights(entries, shape=(len(is_inside), n_cells))
+
+
+def _placed(rows: Weights, places: np.ndarray, factors: np.ndarray) -> Weights:
+    """A matrix with a row for each factor, and `rows` times theirs at these places."""
+    entries = (factors[places], (places, np.arange(len(places))))
+    return Weights(entries, shape=(len(factors), len(places))) @ rows
+
+
+# Between rows and columns
 
 
 def _between_lattices(source: Lattice, target: Lattice, method: Method) -> tuple[Weights, str]:
@@ -54,21 +85,18 @@ def _between_lattices(source: Lattice, target: Lattice, method: Method) -> tuple
         averages_rows = (rows or columns) > 0
         averages_columns = (columns or rows) > 0
 
-    locator = Bilinear(source.lat.centres, source.lon.centres)
-    n_rows = len(source.lat.centres)
-    n_columns = len(source.lon.centres)
-    if averages_columns and _has_widths(source.lon, target.lon):
+    n_rows, n_columns = source.shape
+    if averages_columns and _can_average(source.lon, target.lon):
         by_column = _overlaps_in_longitude(source.lon, target.lon)
     else:
-        by_column = _matrix(locator.columns(target.lon.centres), n_columns)
-    if averages_rows and _has_widths(source.lat, target.lat):
+        by_column = _matrix(_columns_around(source, target.lon.centres), n_columns)
+    if averages_rows and _can_average(source.lat, target.lat):
         by_row = _overlaps_in_latitude(source.lat, target.lat)
         matrix = sparse.kron(by_row, by_column, "csr")
     else:
-        by_row = _matrix(locator.rows(target.lat.centres), n_rows)
-        matrix = sparse.kron(by_row, by_column, "csr")
+        by_row = _matrix(_rows_around(source, target.lat.centres), n_rows)
         lat = np.repeat(target.lat.centres, len(target.lon.centres))
-        matrix = _with_poles(matrix, source, lat)
+        matrix = _with_poles(sparse.kron(by_row, by_column, "csr"), source, lat)
 
     names = ["conservative" if each else "bilinear" for each in (averages_rows, averages_columns)]
     if averages_rows == averages_columns:
@@ -76,28 +104,32 @@ def _between_lattices(source: Lattice, target: Lattice, method: Method) -> tuple
     return matrix, f"{names[0]} in latitude, {names[1]} in longitude"
 
 
-def _has_widths(*axes: Axis) -> bool:
-    """A lone row or column does not show how wide it is."""
-    return all(axis.widths.all() for axis in axes)
-
-
 def _coarsening(source: Axis, target: Axis) -> int:
-    """1 if the target's cells are wider than the source's cells there, -1 if narrower, else 0."""
-    is_within = (
-        source.centres - target.lower.min()
-    ) % 360 <= target.upper.max() - target.lower.min()
-    if not is_within.any():
-        return -1
-    widths = source.widths[is_within]
-    ratio = np.median(target.widths) / max(np.median(widths), _SAME_DEGREES)
+    """Where the two meet: 1 if the target's cells are the wider, -1 if the narrower, else 0."""
+    old = source.widths[target.spans(source.centres)]
+    new = target.widths[source.spans(target.centres)]
+    if not (source.widths.all() and target.widths.all()):
+        return 0
+    if not old.size or not new.size:
+        return 1 if old.size else -1
+    ratio = np.median(new) / np.median(old)
     return 0 if abs(ratio - 1) < _SAME_WIDTH else int(np.sign(ratio - 1))
+
+
+def _can_average(source: Axis, target: Axis) -> bool:
+    """A lone row does not show how wide it is. Rows of the source need no averaging."""
+    if not (source.widths.all() and target.widths.all()):
+        return False
+    same = _same_places(source, target.centres)
+    is_part = (same >= 0).all() and np.allclose(source.widths[same], target.widths, 10 * _SAME_WIDTH)
+    return not is_part
 
 
 def _overlaps_in_latitude(source: Axis, target: Axis) -> Weights:
     lower = np.maximum.outer(target.lower, source.lower)
     upper = np.minimum.outer(target.upper, source.upper)
-    shared = np.where(upper - lower > _SAME_DEGREES, sine(upper) - sine(lower), 0)
-    return _shares(shared, source, sine(target.upper) - sine(target.lower))
+    shared = np.where(upper - lower > SAME_DEGREES, sine(upper) - sine(lower), 0)
+    return Weights(shared / (sine(target.upper) - sine(target.lower))[:, None])
 
 
 def _overlaps_in_longitude(source: Axis, target: Axis) -> Weights:
@@ -106,106 +138,136 @@ def _overlaps_in_longitude(source: Axis, target: Axis) -> Weights:
     shared = np.zeros(east.shape)
     for start in (east, east - 360):
         length = np.minimum(start + source.widths, target.widths[:, None]) - np.maximum(start, 0)
-        shared += np.where(length > _SAME_DEGREES, length, 0)
-    return _shares(shared, source, target.widths)
+        shared += np.where(length > SAME_DEGREES, length, 0)
+    return Weights(shared / target.widths[:, None])
 
 
-def _shares(shared: np.ndarray, source: Axis, sizes: np.ndarray) -> Weights:
-    """A column that repeats another, as 360°E does 0°E, counts once."""
-    is_first = np.zeros(len(source.lower), dtype=bool)
-    is_first[np.unique(source.lower, return_index=True)[1]] = True
-    return Weights(shared * is_first / sizes[:, None])
+def _same_places(axis: Axis, at: np.ndarray) -> np.ndarray:
+    """The row or column that lies at each position, or -1."""
+    is_fine = 0 < axis.widths.min() < 10 * _ROUNDED_DEGREES
+    places = find(at, axis.centres, SAME_DEGREES if is_fine else _ROUNDED_DEGREES, 360)
+    if (places >= 0).all():
+        return places
+    return find(at, axis.centres, SAME_DEGREES, 360)
 
 
-def _matrix(stencil: Stencil, n_cells: int) -> Weights:
-    """Points beyond the edge of the outermost cells get nothing."""
-    is_inside = stencil.weights.sum(axis=0) > 0.5 - _SLIVER
-    corners, points = np.nonzero((stencil.weights > _SLIVER) & is_inside)
-    entries = (stencil.weights[corners, points], (points, stencil.cells[corners, points]))
-    return Weights(entries, shape=(len(is_inside), n_cells))
+def _rows_around(source: Lattice, lat: np.ndarray) -> Stencil:
+    return _around(source.lat, lat, interpolate.rows_around)
+
+
+def _columns_around(source: Lattice, lon: np.ndarray) -> Stencil:
+    return _around(source.lon, lon, interpolate.columns_around)
+
+
+def _around(axis: Axis, at: np.ndarray, locate: interpolate.AxisLocator) -> Stencil:
+    """A position that the axis has takes that row or column alone, so that its values are exact."""
+    stencil = Stencil(np.zeros((2, len(at)), dtype=int), np.zeros((2, len(at))))
+    if len(axis.centres) > 1:
+        stencil = locate(axis.centres, at)
+    return _with_exact(stencil, _same_places(axis, at))
+
+
+def _with_exact(stencil: Stencil, cells: np.ndarray) -> Stencil:
+    """Each point takes its one of these cells alone, unless that is -1."""
+    alone = np.eye(len(stencil.weights), 1)
+    is_exact = cells >= 0
+    return Stencil(
+        np.where(is_exact, cells, stencil.cells), np.where(is_exact, alone, stencil.weights)
+    )
+
+
+def _bilinear(source: Lattice, lat: np.ndarray, lon: np.ndarray) -> Weights:
+    rows = _rows_around(source, lat)
+    columns = _columns_around(source, lon)
+    return _matrix(rows.crossed_with(columns, source.shape[1]), math.prod(source.shape))
 
 
 def _with_poles(matrix: Weights, source: Lattice, lat: np.ndarray) -> Weights:
     """Between the last row and a pole, values tend to the mean of that row: a pole has but one."""
     last = np.where(lat > 0, source.lat.centres.max(), source.lat.centres.min())
-    goes_round = source.lon.upper.max() - source.lon.lower.min() > 360 - _SAME_DEGREES
-    beyond = np.flatnonzero(np.sign(lat) * (lat - last) > _SAME_DEGREES)
+    goes_round = source.lon.widths.sum() > 360 - _ROUNDED_DEGREES
+    beyond = np.flatnonzero(np.sign(lat) * (lat - last) > _ROUNDED_DEGREES)
     if not goes_round or not beyond.size:
         return matrix
     share = np.zeros(len(lat))
     share[beyond] = (lat - last)[beyond] / (np.copysign(90, lat) - last)[beyond]
-    locator = Bilinear(source.lat.centres, source.lon.centres)
-    around = [locator.locate(lat[beyond], np.full(beyond.size, lon)) for lon in _MERIDIANS]
-    mean = sum(_matrix(stencil, matrix.shape[1]) for stencil in around) / len(around)
-    return sparse.diags_array(1 - share) @ matrix + _placed(mean, beyond, share)
+    around = [_bilinear(source, lat[beyond], np.full(beyond.size, lon)) for lon in _MERIDIANS]
+    mean = sum(around) / len(around)
+    return Weights(sparse.diags_array(1 - share) @ matrix + _placed(mean, beyond, share))
 
 
-def _placed(rows: Weights, places: np.ndarray, factors: np.ndarray) -> Weights:
-    """A matrix with a row for each factor, and `rows` times theirs at these places."""
-    entries = (factors[places], (places, np.arange(len(places))))
-    return Weights(entries, shape=(len(factors), len(places))) @ rows
+# Where either grid is irregular
 
 
-def _at_points(source: Surface, target: Surface, method: Method) -> tuple[Weights, str]:
-    """Where either grid is irregular, a cell's mean is taken over many points within it."""
-    tree = KDTree(source.vectors()[source.known])
-    n_points = 1
-    if method != "bilinear" and not (source.are_stations or target.are_stations):
-        counts = _cells_in_each(tree, target)
-        if method == "conservative" or np.median(counts) >= _CELLS_TO_AVERAGE:
-            n_steps = math.sqrt(np.quantile(counts, 0.75))
-            n_points = max(math.ceil(_POINTS_PER_STEP * n_steps), _FEWEST_POINTS)
-
+def _with_irregular(source: Surface, target: Surface, method: Method) -> tuple[Weights, str]:
+    cells = source.distinct_cells()
+    tree = KDTree(source.vectors()[cells], balanced_tree=False)
     known = target.known
-    if n_points == 1:
-        lat = target.lat.ravel()[known]
-        lon = target.lon.ravel()[known]
-        matrix = _interpolation(source, tree, lat, lon)
-        name = "bilinear" if source.lattice else "linear in triangles"
+    lat = target.lat.ravel()[known]
+    lon = target.lon.ravel()[known]
+    n_points = _points_per_side(tree, source, target, method)
+    if n_points > 1:
+        matrix = _mean_over_points(tree, source, cells, target, n_points)
+        name = f"conservative, by {n_points} x {n_points} points in each cell"
+    elif source.lattice is not None:
+        matrix = _with_poles(_bilinear(source.lattice, lat, lon), source.lattice, lat)
+        matrix = matrix @ _from_cells(source.lattice)
+        name = "bilinear"
     else:
-        locator = _locator(source)
-        parts = (
-            locator.locate(lat[known], lon[known]) for lat, lon in target.points_within(n_points)
-        )
-        matrix = sum(_matrix(stencil, _n_cells(source)) for stencil in parts) / n_points**2
-        name = f"mean of {n_points} x {n_points} points in each cell"
+        matrix = _in_triangles(tree, source, cells, lat, lon)
+        name = "linear in triangles"
     return _placed(matrix, known, np.ones(target.lat.size)), name
 
 
-def _cells_in_each(tree: KDTree, target: Surface) -> np.ndarray:
-    """How many of the tree's points lie in a disc as large as a cell, for cells that have any."""
+def _points_per_side(tree: KDTree, source: Surface, target: Surface, method: Method) -> int:
+    """Of each cell of the target: enough to meet every cell of the source, or 1 to interpolate."""
+    if method == "bilinear" or not (source.has_cells and target.has_cells):
+        return 1
     some = target.known[:: len(target.known) // _CELLS_COUNTED | 1]
     radii = np.sqrt(target.areas()[some] / np.pi)
     counts = tree.query_ball_point(target.vectors()[some], radii, return_length=True)
-    return counts[counts > 0] if counts.any() else np.ones(1)
+    counts = counts[counts > 0] if counts.any() else np.ones(1)
+    if method == "auto" and np.mean(counts.clip(max=2 * _CELLS_TO_AVERAGE)) < _CELLS_TO_AVERAGE:
+        return 1
+    n_steps = math.sqrt(np.quantile(counts, 0.75))
+    return int(np.clip(math.ceil(_POINTS_PER_STEP * n_steps), *_POINTS_PER_SIDE))
 
 
-def _interpolation(source: Surface, tree: KDTree, lat: np.ndarray, lon: np.ndarray) -> Weights:
-    if source.lattice is not None:
-        matrix = _matrix(_locator(source).locate(lat, lon), _n_cells(source))
-        return _with_poles(matrix, source.lattice, lat)
-    # A point at a cell's centre takes its value, even at the rim of the triangles.
-    reach = np.deg2rad(_SAME_DEGREES)
-    distance, nearest = tree.query(sphere.unit_vectors(lat, lon), distance_upper_bound=reach)
-    is_centre = np.isfinite(distance)
-    stencil = Stencil(np.zeros((3, len(lat)), dtype=int), np.zeros((3, len(lat))))
-    stencil.cells[0, is_centre] = source.known[nearest[is_centre]]
-    stencil.weights[0, is_centre] = 1
+def _mean_over_points(
+    tree: KDTree, source: Surface, cells: np.ndarray, target: Surface, n_points: int
+) -> Weights:
+    """Each point takes the cell that it lies in, so the weights tend to the shared areas."""
+    reach = np.append(_CELL_REACH * source.diagonals()[cells], 0)  # the last is for no cell
+    known = target.known
+    total = Weights((len(known), source.lat.size))
+    for points in target.points_within(n_points):
+        distance, nearest = tree.query(points[known], distance_upper_bound=reach.max())
+        is_inside = distance <= reach[nearest]
+        rows, _ = np.nonzero(is_inside)
+        total += Weights((np.ones(len(rows)), (rows, cells[nearest[is_inside]])), shape=total.shape)
+    return total / n_points**2
+
+
+def _in_triangles(
+    tree: KDTree, source: Surface, cells: np.ndarray, lat: np.ndarray, lon: np.ndarray
+) -> Weights:
+    points = sphere.unit_vectors(lat, lon)
+    reach = _STATION_REACH if source.are_stations else 2  # the diameter of the sphere
+    distance, nearest = tree.query(points, distance_upper_bound=reach)
+    is_centre = distance <= np.deg2rad(_ROUNDED_DEGREES)
     if not is_centre.all():
-        between = _locator(source).locate(lat[~is_centre], lon[~is_centre])
-        stencil.cells[:, ~is_centre] = between.cells
-        stencil.weights[:, ~is_centre] = between.weights
-    return _matrix(stencil, _n_cells(source))
+        is_centre = distance <= np.deg2rad(SAME_DEGREES)
+    between = np.flatnonzero(np.isfinite(distance) & ~is_centre)
 
-
-def _locator(source: Surface) -> Locator:
-    if source.lattice is None:
-        return Triangulation(source.lat, source.lon)
-    return Bilinear(source.lattice.lat.centres, source.lattice.lon.centres)
-
-
-def _n_cells(source: Surface) -> int:
-    """Of the whole lattice, if the source is part of one."""
-    if source.lattice is None:
-        return source.lat.size
-    return len(source.lattice.lat.centres) * len(source.lattice.lon.centres)
+    stencil = Stencil(np.zeros((3, len(lat)), dtype=int), np.zeros((3, len(lat))))
+    if between.size and len(cells) > 2:
+        used = cells
+        if _NEAR_POINT * between.size < 4 * len(cells) > 100 * _NEAR_POINT:
+            used = cells[np.unique(tree.query(points[between], k=_NEAR_POINT)[1])]
+        mesh = Triangulation(source.lat.ravel()[used], source.lon.ravel()[used])
+        found = mesh.locate(lat[between], lon[between])
+        stencil.cells[:, between] = used[found.cells]
+        stencil.weights[:, between] = found.weights
+    exact = np.full(len(lat), -1)
+    exact[is_centre] = cells[nearest[is_centre]]
+    return _matrix(_with_exact(stencil, exact), source.lat.size)

@@ -20,12 +20,6 @@ def unit_vectors(lat: np.ndarray | float, lon: np.ndarray | float) -> np.ndarray
     return np.stack([np.cos(phi) * np.cos(lam), np.cos(phi) * np.sin(lam), np.sin(phi)], axis=-1)
 
 
-def degrees(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The latitudes and longitudes that vectors of any length point to."""
-    x, y, z = np.moveaxis(vectors, -1, 0)
-    return np.rad2deg(np.arctan2(z, np.hypot(x, y))), np.rad2deg(np.arctan2(y, x))
-
-
 def polygon_areas(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
     """Areas of polygons whose corners, in order, lie along the last axis."""
     corners = unit_vectors(lat, lon)

@@ -7,15 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+from scipy.spatial import KDTree
 
 from eofx.coords import area, roles, sphere
 
-_NEIGHBOURS = 8  # whose distance tells how dense the cells are
+SAME_DEGREES = 2e-4  # longitudes that have been through single precision are as close as this
+
 _SAME_RATIO = 1e-3
+_NEIGHBOURS = 8  # whose distances tell how dense the cells of a mesh are
+_DEEPEST_HALO = 3  # rows or columns from the rim of an array, within which it repeats itself
 
 
 class Axis(NamedTuple):
-    """Rows or columns, in degrees and in any order. One that repeats another has its edges."""
+    """Distinct rows or columns, rising, in degrees."""
 
     centres: np.ndarray
     lower: np.ndarray
@@ -25,13 +29,21 @@ class Axis(NamedTuple):
     def widths(self) -> np.ndarray:
         return self.upper - self.lower
 
+    def spans(self, degrees: np.ndarray) -> np.ndarray:
+        """Which of these lie between its first edge and its last."""
+        return (degrees - self.lower[0]) % 360 <= self.upper[-1] - self.lower[0]
+
 
 class Lattice(NamedTuple):
     """Rows of one latitude and columns of one longitude, of which a grid has all cells or some."""
 
     lat: Axis
     lon: Axis
-    cells: np.ndarray  # for each cell of the grid, its number in (lat, lon)
+    cells: np.ndarray  # for each cell of the grid, its flat number in the lattice
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.lat.centres), len(self.lon.centres)
 
 
 class Surface(NamedTuple):
@@ -51,13 +63,13 @@ class Surface(NamedTuple):
         y = lat.set_dims(sizes).values
         x = lon.set_dims(sizes).values
         if roles.is_rectilinear(lat, lon):
-            return cls(dims, y, x, _rectilinear(grid, lat, lon, sizes), False)
-        are_stations = len(dims) == 1 and area.are_stations(grid, dims[0])
-        if not are_stations and area.is_lattice(y, x):
-            return cls(dims, y, x, _lattice_under(y.ravel(), x.ravel()), False)
-        if len(dims) > 1:
+            return cls(dims, y, x, _rectilinear(grid, lat, lon, sizes), are_stations=False)
+        if len(dims) == 1 and area.are_stations(grid, dims[0]):
+            return cls(dims, y, x, None, are_stations=True)
+        lattice = _lattice_under(y, x)
+        if lattice is None and len(dims) > 1:
             y = np.where(area.are_placeholders(y, x), np.nan, y)
-        return cls(dims, y, x, None, are_stations)
+        return cls(dims, y, x, lattice, are_stations=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -68,9 +80,36 @@ class Surface(NamedTuple):
         """The flat numbers of the cells that have a position."""
         return np.flatnonzero(np.isfinite(self.lat + self.lon))
 
+    @property
+    def has_cells(self) -> bool:
+        """Whether the points stand for areas, as stations and a single row do not."""
+        return min(self.lattice.shape) > 1 if self.lattice else not self.are_stations
+
     def vectors(self) -> np.ndarray:
         """The centres, one in a row."""
         return sphere.unit_vectors(self.lat, self.lon).reshape(-1, 3)
+
+    def coincides_with(self, other: Surface) -> bool:
+        """Whether each cell lies where the other's does."""
+        if self.shape != other.shape:
+            return False
+        slack = np.deg2rad(SAME_DEGREES)
+        return np.allclose(self.vectors(), other.vectors(), rtol=0, atol=slack, equal_nan=True)
+
+    def distinct_cells(self) -> np.ndarray:
+        """As `known`, without the rim by which an ocean grid repeats itself: it may be masked."""
+        if self.lattice is not None:
+            return np.unique(self.lattice.cells, return_index=True)[1]
+        known = self.known
+        if len(self.shape) != 2 or min(self.shape) < 3:
+            return known
+        rows, columns = np.unravel_index(known, self.shape)
+        depth = np.min([rows, self.shape[0] - 1 - rows, columns, self.shape[1] - 1 - columns], 0)
+        vectors = self.vectors()
+        rim = known[depth == 0]
+        inner = KDTree(vectors[known[(depth > 0) & (depth <= _DEEPEST_HALO)]])
+        distance, _ = inner.query(vectors[rim], distance_upper_bound=np.deg2rad(SAME_DEGREES))
+        return np.setdiff1d(known, rim[np.isfinite(distance)], assume_unique=True)
 
     def areas(self) -> np.ndarray:
         """Of the cells, flat, on the unit sphere."""
@@ -80,27 +119,34 @@ class Surface(NamedTuple):
         bands = sine(lat.upper) - sine(lat.lower)
         return np.outer(bands, np.deg2rad(lon.widths)).ravel()[cells]
 
-    def points_within(self, n: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """A position in each cell, `n * n` times, each for an equal part of the cell."""
+    def diagonals(self) -> np.ndarray:
+        """Of the cells, flat, on the unit sphere."""
+        if self.lattice is None:
+            return np.linalg.norm(np.hstack(self._sides()), axis=-1)
+        lat, lon, cells = self.lattice
+        widths = np.outer(np.cos(np.deg2rad(lat.centres)), lon.widths)
+        return np.deg2rad(np.hypot(lat.widths[:, None], widths)).ravel()[cells]
+
+    def points_within(self, n: int) -> Iterator[np.ndarray]:
+        """Unit vectors (cells, n, 3), `n` times. Each stands for an equal part of its cell."""
         shares = (np.arange(n) + 0.5) / n
         if self.lattice is None:
-            centres = self.vectors()
             down, across = self._sides()
-            for first in shares - 0.5:
-                for second in shares - 0.5:
-                    yield sphere.degrees(centres + first * down + second * across)
+            line = self.vectors()[:, None] + (shares[:, None] - 0.5) * across[:, None]
+            for share in shares:
+                points = line + (share - 0.5) * down[:, None]
+                yield points / np.linalg.norm(points, axis=-1, keepdims=True)
             return
         lat, lon, cells = self.lattice
-        rows, columns = np.divmod(cells, len(lon.centres))
-        for first in shares:
-            sines = (1 - first) * sine(lat.lower) + first * sine(lat.upper)
-            for second in shares:
-                yield np.rad2deg(np.arcsin(sines))[rows], (lon.lower + second * lon.widths)[columns]
+        lons = lon.lower[:, None] + shares * lon.widths[:, None]
+        for share in shares:
+            lats = np.rad2deg(np.arcsin((1 - share) * sine(lat.lower) + share * sine(lat.upper)))
+            yield sphere.unit_vectors(lats[:, None, None], lons).reshape(-1, n, 3)[cells]
 
     def _sides(self) -> tuple[np.ndarray, np.ndarray]:
         """Two vectors that span each cell. The cells of a mesh are taken for squares."""
         centres = self.vectors()
-        if len(self.dims) == 2 and min(self.shape) > 1:
+        if len(self.shape) == 2 and min(self.shape) > 1:
             points = centres.reshape(*self.shape, 3)
             down = sphere.tangents(points, axis=0)
             across = sphere.tangents(points, axis=1)
@@ -118,8 +164,6 @@ def sine(degrees: np.ndarray) -> np.ndarray:
 
 def _spacing(points: np.ndarray) -> np.ndarray:
     """The side of a square as large as each point's share of the surface."""
-    from scipy.spatial import KDTree
-
     k = min(_NEIGHBOURS, len(points) - 1)
     if not k:
         return np.zeros(1)
@@ -131,18 +175,36 @@ def _spacing(points: np.ndarray) -> np.ndarray:
 def _rectilinear(
     grid: xr.DataArray, lat: xr.Variable, lon: xr.Variable, sizes: dict[Hashable, int]
 ) -> Lattice:
-    rows = xr.Variable(lat.dims, np.arange(lat.size).reshape(lat.shape))
-    columns = xr.Variable(lon.dims, np.arange(lon.size).reshape(lon.shape))
-    cells = (rows * lon.size + columns).set_dims(sizes).values.ravel()
     bands, widths = _stated_sizes(grid, lat, lon)
-    return Lattice(_rows(lat.values.ravel(), bands), _columns(lon.values.ravel(), widths), cells)
+    lats, rows = _rows(lat.values.ravel(), bands)
+    lons, columns = _columns(lon.values.ravel(), widths)
+    row = xr.Variable(lat.dims, rows.reshape(lat.shape))
+    column = xr.Variable(lon.dims, columns.reshape(lon.shape))
+    cells = row * len(lons.centres) + column
+    return Lattice(lats, lons, cells.set_dims(sizes).values.ravel())
 
 
-def _lattice_under(lat: np.ndarray, lon: np.ndarray) -> Lattice:
-    """Of cells that were stacked, gathered or broadcast."""
-    lats, rows = np.unique(lat, return_inverse=True)
-    lons, columns = np.unique(lon, return_inverse=True)
-    return Lattice(_rows(lats, None), _columns(lons, None), rows * len(lons) + columns)
+def _lattice_under(lat: np.ndarray, lon: np.ndarray) -> Lattice | None:
+    """Of cells that were broadcast, stacked or gathered; None if they are not such."""
+    if not np.isfinite(lat + lon).all():
+        return None
+    lats, rows = _rows(lat.ravel(), None)
+    lons, columns = _columns(lon.ravel(), None)
+    lattice = Lattice(lats, lons, rows * len(lons.centres) + columns)
+    if not area.is_lattice(rows, columns):
+        return None
+    # Values that are merely dense run together into one.
+    off_row = lat.ravel() - lats.centres[rows]
+    off_column = (lon.ravel() - lons.centres[columns] + 180) % 360 - 180
+    if np.hypot(off_row, off_column).max() > 2 * SAME_DEGREES:
+        return None
+    is_present = np.zeros(lattice.shape, dtype=bool)
+    is_present.flat[lattice.cells] = True
+    if lat.ndim > 1:
+        return lattice if is_present.all() else None
+    # Land leaves most cells their neighbours, and rows that are staggered do not.
+    has_neighbours = is_present[1:, 1:] & is_present[:-1, 1:] & is_present[1:, :-1]
+    return lattice if has_neighbours.sum() > is_present[1:, 1:].sum() / 3 else None
 
 
 def _stated_sizes(
@@ -161,64 +223,68 @@ def _stated_sizes(
     return bands, widths
 
 
-def _rows(lat: np.ndarray, bands: np.ndarray | None) -> Axis:
-    """`bands` are the areas of the rows up to a factor, if they are stated."""
-    values, firsts, inverse = np.unique(lat, return_index=True, return_inverse=True)
-    lower, upper = area.axis_edges(values)
-    lower = lower.clip(-90, 90)
-    upper = upper.clip(-90, 90)
-    # An outer row that comes within half its width of a pole is that pole's.
-    if lower[0] + 90 < (upper[0] - lower[0]) / 2 * (1 - _SAME_RATIO):
+def _distinct(degrees: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The index of one of each distinct value, rising, and the place of every value among those."""
+    values, firsts, inverse = np.unique(degrees, return_index=True, return_inverse=True)
+    is_new = np.diff(values, prepend=-np.inf) > SAME_DEGREES
+    return firsts[is_new], (np.cumsum(is_new) - 1)[inverse]
+
+
+def _rows(lat: np.ndarray, bands: np.ndarray | None) -> tuple[Axis, np.ndarray]:
+    """The axis and the row of each latitude. `bands` are their areas up to a factor, if stated."""
+    firsts, rows = _distinct(lat)
+    centres = lat[firsts]
+    lower, upper = area.axis_edges(centres)
+    # An outer row that comes within half its width of a pole reaches that pole.
+    margins = (upper - lower) / 2 * (1 - _SAME_RATIO)
+    if lower[0] - margins[0] < -90:
         lower[0] = -90
-    if 90 - upper[-1] < (upper[-1] - lower[-1]) / 2 * (1 - _SAME_RATIO):
+    if upper[-1] + margins[-1] > 90:
         upper[-1] = 90
-    sizes = area.gaussian_weights(values) if bands is None else bands[firsts]
-    if sizes is not None:
-        is_global = lower[0] == -90 and upper[-1] == 90
-        edges = _edges_for(sizes, sine(values), sine(lower), sine(upper), is_global)
-        if edges is not None:
-            edges = np.rad2deg(np.arcsin(edges.clip(-1, 1)))
-            lower, upper = edges[:-1], edges[1:]
-    return Axis(lat, lower[inverse], upper[inverse])
+    sizes = area.gaussian_weights(centres) if bands is None else bands[firsts]
+    is_global = lower[0] == -90 and upper[-1] == 90
+    edges = _edges_for(sizes, Axis(sine(centres), sine(lower), sine(upper)), is_global)
+    if edges is None:
+        return Axis(centres, lower, upper), rows
+    edges = np.rad2deg(np.arcsin(edges.clip(-1, 1)))
+    return Axis(centres, edges[:-1], edges[1:]), rows
 
 
-def _columns(lon: np.ndarray, widths: np.ndarray | None) -> Axis:
-    """`widths` are those of the columns up to a factor, if they are stated."""
-    _, firsts, inverse = np.unique(area.wrapped(lon), return_index=True, return_inverse=True)
-    values = lon[firsts] - 360 * np.round((lon[firsts] - area.wrapped(lon[firsts])) / 360)
-    # Count from the widest gap, which is the outside of a region.
-    gaps = np.diff(values, prepend=values[-1] - 360)
+def _columns(lon: np.ndarray, widths: np.ndarray | None) -> tuple[Axis, np.ndarray]:
+    """The axis and the column of each longitude. `widths` are theirs up to a factor, if stated."""
+    lon = (lon + SAME_DEGREES) % 360 - SAME_DEGREES  # keeps 359.9999 beside 0
+    firsts, columns = _distinct(lon)
+    # The axis begins after its widest gap, which is the outside of a region.
+    gaps = np.diff(lon[firsts], prepend=lon[firsts[-1]] - 360)
     start = gaps.argmax()
-    values = np.r_[values[start:], values[:start] + 360]
-    places = (inverse - start) % len(values)
-    lower, upper = area.axis_edges(values)
+    centres = np.r_[lon[firsts[start:]], lon[firsts[:start]] + 360]
+    columns = (columns - start) % len(centres)
+    lower, upper = area.axis_edges(centres)
     outer_width = (upper[0] - lower[0] + upper[-1] - lower[-1]) / 2
-    if len(values) > 1 and gaps[start] < 1.5 * outer_width:  # they go all the way round
-        lower[0] = values[0] - gaps[start] / 2
+    if gaps[start] < 1.5 * outer_width:  # the columns go all the way round
+        lower[0] = centres[0] - gaps[start] / 2
         upper[-1] = lower[0] + 360
-    if widths is not None:
-        sizes = np.roll(widths[firsts], -start)
-        edges = _edges_for(sizes, values, lower, upper, is_closed=False)
-        if edges is not None:
-            lower, upper = edges[:-1], edges[1:]
-    return Axis(values[places], lower[places], upper[places])
+    sizes = None if widths is None else np.roll(widths[firsts], -start)
+    edges = _edges_for(sizes, Axis(centres, lower, upper), has_fixed_ends=False)
+    if edges is None:
+        return Axis(centres, lower, upper), columns
+    return Axis(centres, edges[:-1], edges[1:]), columns
 
 
-def _edges_for(
-    sizes: np.ndarray, centres: np.ndarray, lower: np.ndarray, upper: np.ndarray, is_closed: bool
-) -> np.ndarray | None:
-    """The edges of adjoining cells with these sizes, as near as may be to the edges guessed.
+def _edges_for(sizes: np.ndarray | None, guess: Axis, has_fixed_ends: bool) -> np.ndarray | None:
+    """The edges of adjoining cells with these sizes, as near as may be to those of the guess.
 
-    None if those fit the sizes already, or the new ones would not enclose the centres.
+    None if the guess fits the sizes already, or the new edges would not enclose the centres.
     """
-    guessed = upper - lower
-    if len(sizes) < 3 or not (sizes > 0).all() or not np.allclose(upper[:-1], lower[1:]):
+    centres, lower, upper = guess
+    if sizes is None or not (sizes > 0).all() or not np.allclose(upper[:-1], lower[1:]):
         return None
-    if np.allclose(sizes / sizes.sum(), guessed / guessed.sum(), 1e-6, atol=0):
+    sizes = sizes * guess.widths.sum() / sizes.sum()
+    if np.allclose(sizes, guess.widths, 1e-6, atol=0):
         return None
-    edges = np.r_[0, np.cumsum(sizes)] * guessed.sum() / sizes.sum() + lower[0]
-    if not is_closed:
+    edges = lower[0] + np.r_[0, np.cumsum(sizes)]
+    if not has_fixed_ends:
         edges -= np.mean(edges - np.r_[lower, upper[-1]])
-    slack = _SAME_RATIO * np.diff(edges)
+    slack = _SAME_RATIO * sizes
     encloses = (edges[:-1] - slack <= centres) & (centres <= edges[1:] + slack)
     return edges if encloses.all() else None

@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import dataclasses
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar, get_args
+from typing import Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
 import xarray as xr
 
 from eofx import validation
 from eofx.blocks.averaging import Averaging, averaged
-from eofx.blocks.sources import source_of, working_dtype
-from eofx.coords import contents, decode, remap, roles
+from eofx.blocks.sources import array_of, working_dtype
+from eofx.coords import cells, contents, decode, remap, roles
 from eofx.coords.decode import Field
 from eofx.coords.remap import Method
 from eofx.coords.surface import Surface
-from eofx.errors import NoOverlapError
+from eofx.errors import InputError, NoOverlapError, concerning
 from eofx.preprocess.options import Missing, parse_codes
 from eofx.preprocess.recoding import Recoding
 from eofx.preprocess.screening import check_no_codes, evidence_in
 
 F = TypeVar("F", xr.DataArray, xr.Dataset)
 
-REGRIDDED = "regridded"  # an attribute: how, and from what
+_REGRIDDED = "regridded"  # an attribute: how, and from what
+_STAND_IN = "<target>"  # names a variable without values on the target grid
 # Attributes and encodings that hold only for the old grid, or for the way its values were stored.
 _OF_OLD_GRID = frozenset(
     {"cell_measures", "coordinates", "grid_mapping", "actual_range", "mesh", "location"}
+    | {"grid", "grid_label", "nominal_resolution"}
     | {"grid_type", "CDI_grid_type", "CDI_grid_num_LPE", "number_of_grid_in_reference"}
     | {"chunksizes", "preferred_chunks", "chunks", "shards", "contiguous", "original_shape"}
     | {"dtype", *roles.PACKING_ATTRS}
@@ -73,120 +77,233 @@ def regrid(
     if min_area != 0:
         min_area = validation.probability("min_area", min_area, 0.5, certain=True)
     codes = parse_codes(missing)
-    arrays = decode.variables(field, None)
-    regridded = [_regridded(a, _grid_of(target, a.name), method, min_area, codes) for a in arrays]
-    if isinstance(field, xr.DataArray):
-        return regridded[0]
-    return xr.Dataset({array.name: array for array in regridded}, attrs=field.attrs)
+    request = _Request(target, method, min_area, codes)
+    if not isinstance(field, xr.Dataset):
+        (array,) = decode.variables(field, None)
+        return request.regridded(array)
+
+    arrays = decode.variables(field, None, _map_names(field))
+    has_map = [_is_map(array) for array in arrays]
+    results = {}
+    for array, is_map in zip(arrays, has_map, strict=True):
+        with concerning(f"For {array.name}"):
+            results[array.name] = request.regridded(array) if is_map or not any(has_map) else array
+    return xr.Dataset(results, attrs=_still_true(field.attrs))
 
 
-def _grid_of(target: Field, name: Hashable) -> xr.DataArray:
-    """The target's grid; of several in a Dataset, that of the variable with this name."""
-    if isinstance(target, xr.Dataset):
-        target = _variable_of(target, name)
-    elif isinstance(target, xr.DataArray):
-        target = target.copy(deep=False, data=np.broadcast_to(0.0, target.shape))
-    else:
+class _Change(NamedTuple):
+    """From one grid to another."""
+
+    old: Surface
+    new: Surface
+    weights: remap.Weights
+    method: str
+
+
+@dataclass
+class _Request:
+    """The arguments of one call, whose variables may share their weights."""
+
+    target: Field
+    method: Method
+    min_area: float
+    codes: tuple[float, ...] | None
+    known: list[_Change] = dataclasses.field(default_factory=list)
+
+    def regridded(self, field: xr.DataArray) -> xr.DataArray:
+        old_grid, new_grid = _with_same_axes(_grid_of(field), _target_grid(self.target, field.name))
+        if not self.codes and _are_identical(old_grid, new_grid):
+            return field
+        change = self._change(_surface(old_grid), _surface(new_grid))
+        _check_names_are_free(field, change)
+
+        is_mixing = bool((np.diff(change.weights.indptr) > 1).any())
+        time_axes = field.get_axis_num(roles.time_dims(field)[:1])
+        prepare = partial(_without_codes, self.codes, time_axes, is_mixing)
+        axes = field.get_axis_num(change.old.dims)
+        shapes = (change.old.shape, change.new.shape)
+        averaging = Averaging(change.weights, axes, *shapes, self.min_area, prepare)
+        values = averaged(array_of(field.variable), averaging)
+
+        dims = averaging.as_new(averaging.others(field.dims, are_new=False), change.new.dims)
+        coords = _coordinates(field, old_grid, new_grid)
+        result = xr.DataArray(values, coords, dims, field.name, _still_true(field.attrs))
+        cells = " x ".join(map(str, change.old.shape))
+        result.attrs[_REGRIDDED] = f"{change.method}, from {cells} cells"
+        result.encoding = _still_true(field.encoding)
+        return result
+
+    def _change(self, old: Surface, new: Surface) -> _Change:
+        for known in self.known:
+            if old.coincides_with(known.old) and new.coincides_with(known.new):
+                return known._replace(old=old, new=new)
+        change = _Change(old, new, *remap.weights(old, new, self.method))
+        if not change.weights.nnz:
+            raise NoOverlapError(
+                f"The field ({_extent(old)}) covers no cell of the target ({_extent(new)}). Give "
+                "a field and a target that overlap."
+            )
+        self.known.append(change)
+        return change
+
+
+# The two grids
+
+
+def _map_names(dataset: xr.Dataset) -> list[Hashable]:
+    """The variables that `fit` would take, and maps without time such as the orography."""
+    in_time = contents.field_names(dataset)
+    others = [name for name in contents.field_names(dataset, ()) if name not in in_time]
+    return in_time + [name for name in others if _is_map(cells.with_positions(dataset, name))]
+
+
+def _is_map(field: xr.DataArray) -> bool:
+    return any(position is not None and position.ndim for position in roles.positions(field))
+
+
+def _target_grid(target: Field, name: Hashable) -> xr.DataArray:
+    """Of several grids in a Dataset, that of the variable with this name. No value is read."""
+    if not isinstance(target, xr.DataArray | xr.Dataset):
         raise TypeError(
             f"The target must be a DataArray or Dataset, not {type(target).__name__}. Pass a field "
             "on the grid that you want, such as modes.patterns."
         )
-    (target,) = decode.variables(target, None)
-    return _horizontal_grid(target)
-
-
-def _variable_of(dataset: xr.Dataset, name: Hashable) -> xr.DataArray:
-    """A stand-in without values, with the positions and areas that the Dataset holds."""
-    names = contents.field_names(dataset) or contents.field_names(dataset, ())
-    if names:
-        name = name if name in names else max(names, key=lambda each: dataset[each].ndim)
-        like = dataset.variables[name]
+    if isinstance(target, xr.DataArray):
+        name = _STAND_IN
+        target = target.to_dataset(name=name)
     else:
-        dims = [v.dims for n, v in dataset.variables.items() if _is_position(dataset, n)]
-        sizes = {dim: dataset.sizes[dim] for own in dims for dim in own}
-        name = "grid"
-        like = xr.Variable(tuple(sizes), np.broadcast_to(0.0, tuple(sizes.values())))
-    stand_in = like.copy(deep=False, data=np.broadcast_to(0.0, like.shape))
-    return decode.field_of(dataset.assign({name: stand_in}), name)
+        names = contents.field_names(target) or contents.field_names(target, ())
+        if name not in names:
+            name = max(names, key=lambda each: target[each].ndim, default=None)
+    like = _on_all_positions(target) if name is None else target.variables[name]
+    links = {key: " ".join(contents.named_by(like, key)) for key in ("coordinates", "grid_mapping")}
+    if areas := contents.measured_area_name(like):
+        links["cell_measures"] = f"area: {areas}"
+    stand_in = xr.Variable(like.dims, np.broadcast_to(0.0, like.shape), encoding=links)
+    dataset = target.assign({_STAND_IN: stand_in})
+    times = [dim for dim in roles.time_dims(dataset) if dataset.sizes[dim]]
+    dataset = dataset.isel(dict.fromkeys(times, 0), drop=True)
+    with concerning("For the target"):
+        return _grid_of(decode.field_of(dataset, _STAND_IN))
 
 
-def _is_position(dataset: xr.Dataset, name: Hashable) -> bool:
-    is_bounds = any(name in contents.named_by(v, "bounds") for v in dataset.variables.values())
-    return not is_bounds and (name in dataset.dims or contents.describes_cells(dataset, name, ()))
+def _on_all_positions(dataset: xr.Dataset) -> xr.Variable:
+    """A variable on the grid that a Dataset only describes."""
+    bounds = {name for v in dataset.variables.values() for name in contents.named_by(v, "bounds")}
+    sizes: dict[Hashable, int] = {}
+    for name, variable in dataset.variables.items():
+        is_position = name in dataset.dims or contents.describes_cells(dataset, name, ())
+        if is_position and name not in bounds:
+            sizes |= variable.sizes
+    return xr.Variable(tuple(sizes), np.broadcast_to(0.0, tuple(sizes.values())))
 
 
-def _horizontal_grid(field: xr.DataArray) -> xr.DataArray:
-    """Without its values, or any dimension that latitude and longitude do not vary along."""
+def _grid_of(field: xr.DataArray) -> xr.DataArray:
+    """Without its values, and without what latitude and longitude do not vary along."""
     field = roles.with_fixed_cells(field, roles.time_dims(field))
-    lat, lon = roles.require_position(field, "Regridding")
-    others = tuple(dim for dim in field.dims if dim not in (*lat.dims, *lon.dims))
-    grid = decode.grid_of(field, others)
-    variables = grid.coords.variables.items()
-    return grid.drop_vars([name for name, v in variables if not _belongs_to_grid(name, v)])
+    positions = [roles.latitude(field), roles.longitude(field)]
+    if all(position is None for position in positions):
+        roles.require_position(field, "Regridding")
+    dims = {dim for position in positions if position is not None for dim in position.dims}
+    grid = decode.grid_of(field, tuple(dim for dim in field.dims if dim not in dims))
+    unrelated = [
+        name
+        for name, v in grid.coords.variables.items()
+        if not (v.ndim or roles.describes_cells(name, v) or contents.is_grid_mapping(v))
+    ]
+    return grid.drop_vars(unrelated)
 
 
-def _belongs_to_grid(name: Hashable, variable: xr.Variable) -> bool:
-    if variable.ndim:
-        return True
-    return roles.describes_cells(name, variable) or contents.is_grid_mapping(variable)
+def _with_same_axes(old: xr.DataArray, new: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
+    """Where either is a section, such as zonal means, only the axis that both have changes."""
+    for role in (roles.LATITUDE, roles.LONGITUDE):
+        own = roles.position_name(role, old)
+        if own is None or not old[own].ndim or roles.position_name(role, new) is None:
+            old = _without_axis(old, role)
+            new = _without_axis(new, role)
+    if not old.ndim:
+        raise InputError(
+            "The field has no axis of latitude or longitude that the target has too. Give a field "
+            "and a target that are both maps."
+        )
+    return old, new
+
+
+def _without_axis(grid: xr.DataArray, role: roles.Role) -> xr.DataArray:
+    name = roles.position_name(role, grid)
+    if name is None:
+        return grid
+    if not roles.is_rectilinear(*roles.positions(grid)):
+        raise InputError(
+            "One of the grids lacks latitude or longitude, and the other does not have them as "
+            "axes. Assign both as coordinates, or give a target with rows and columns."
+        )
+    return decode.grid_of(grid, grid[name].dims).drop_vars([name], errors="ignore")
 
 
 def _surface(grid: xr.DataArray) -> Surface:
-    return Surface.of(grid, *roles.require_position(grid, "Regridding"))
+    anywhere = xr.Variable((), 0.0)  # along the axis that a section lacks
+    lat, lon = (anywhere if position is None else position for position in roles.positions(grid))
+    return Surface.of(grid, lat, lon)
 
 
-def _regridded(
-    field: xr.DataArray,
-    grid: xr.DataArray,
-    method: Method,
-    min_area: float,
-    codes: tuple[float, ...] | None,
-) -> xr.DataArray:
-    own_grid = _horizontal_grid(field)
-    old = _surface(own_grid)
-    new = _surface(grid)
-    if _are_identical(old, new) and not codes:
-        return field
-    weights, name = remap.weights(old, new, method)
-    if not weights.nnz:
-        raise NoOverlapError("The field covers no cell of the target grid.")
-
-    axes = field.get_axis_num(old.dims)
-    time_axes = field.get_axis_num(roles.time_dims(field)[:1])
-    prepare = partial(_without_codes, codes, time_axes[0] if time_axes else None)
-    averaging = Averaging(weights, axes, old.shape, new.shape, min_area, prepare)
-    values = field.data if field.chunks else source_of(field, field.dims, 0, {}).values
-    dims = averaging.as_new(averaging.others(field.dims, are_new=False), new.dims)
-
-    variables = field.coords.variables.items()
-    stale = [n for n, v in variables if set(v.dims) & set(old.dims) or n in own_grid.coords]
-    coords = field.coords.to_dataset().drop_vars(stale).assign_coords(grid.coords).coords
-    result = xr.DataArray(averaged(values, averaging), coords, dims, field.name)
-    result.attrs = {key: value for key, value in field.attrs.items() if key not in _OF_OLD_GRID}
-    result.attrs[REGRIDDED] = f"{name}, from {' x '.join(map(str, old.shape))} cells"
-    result.encoding = {key: v for key, v in field.encoding.items() if key not in _OF_OLD_GRID}
-    return result
+def _are_identical(old: xr.DataArray, new: xr.DataArray) -> bool:
+    """The same positions under the same names, in whichever order the dimensions come."""
+    if dict(old.sizes) != dict(new.sizes):
+        return False
+    new = new.transpose(*old.dims)
+    names = {roles.position_name(role, new) for role in (roles.LATITUDE, roles.LONGITUDE)}
+    names = (names - {None}) | set(new.xindexes)
+    return all(name in old.coords and old[name].variable.equals(new[name].variable) for name in names)
 
 
-def _are_identical(old: Surface, new: Surface) -> bool:
+def _extent(surface: Surface) -> str:
+    lat = surface.lat
+    lon = surface.lon
     return (
-        old.dims == new.dims
-        and np.array_equal(old.lat, new.lat, equal_nan=True)
-        and np.array_equal(old.lon, new.lon, equal_nan=True)
+        f"lat {np.nanmin(lat):g} to {np.nanmax(lat):g}, "
+        f"lon {np.nanmin(lon):g} to {np.nanmax(lon):g}"
     )
 
 
+# The result
+
+
+def _check_names_are_free(field: xr.DataArray, change: _Change) -> None:
+    for dim in change.new.dims:
+        if dim in field.dims and dim not in change.old.dims:
+            raise InputError(
+                f"The target's cells lie along {dim!r}, which in the field is another dimension. "
+                f"Give the field's another name with .rename({dim}=...)."
+            )
+
+
+def _coordinates(field: xr.DataArray, old: xr.DataArray, new: xr.DataArray) -> xr.Coordinates:
+    """The field's, with those of the new grid for those of the old."""
+    stale = [
+        name
+        for name, variable in field.coords.variables.items()
+        if name in old.coords or set(variable.dims) & set(old.dims)
+    ]
+    return field.coords.to_dataset().drop_vars(stale).assign_coords(new.coords).coords
+
+
+def _still_true(attrs: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    return {key: value for key, value in attrs.items() if key not in _OF_OLD_GRID}
+
+
 def _without_codes(
-    codes: tuple[float, ...] | None, time_axis: int | None, block: np.ndarray
+    codes: tuple[float, ...] | None, time_axes: tuple[int, ...], is_mixing: bool, block: np.ndarray
 ) -> np.ndarray:
     """Codes that were named become gaps. Others are refused now, as a mean would hide them."""
     if np.ma.isMaskedArray(block):
         block = np.ma.filled(block.astype(working_dtype(block.dtype)), np.nan)
     block = Recoding(codes or ()).applied(block)
-    if codes == () or not block.size:
+    if codes == () or not is_mixing or not block.size:
         return block
-    steps = block[None] if time_axis is None else np.moveaxis(block, time_axis, 0)
+    steps = np.moveaxis(block, time_axes, 0) if time_axes else block[None]
     panel = steps.reshape(len(steps), -1)
     evidence = evidence_in(panel, np.arange(panel.shape[1]), None)
-    check_no_codes([evidence], codes or (), in_mean=True)
+    with concerning("In regrid, which comes before any other step"):
+        check_no_codes([evidence], codes or (), in_mean=True)
     return block
