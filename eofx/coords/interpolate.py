@@ -107,10 +107,18 @@ def _linear(nodes: np.ndarray, cells: np.ndarray, at: np.ndarray) -> Stencil:
 class Triangulation:
     """Locates points in the triangles between cell centres, whatever their order.
 
-    A mesh with more than about `resolution` cells across is first thinned to that many.
+    A mesh with more than about `resolution` cells across is first thinned to that many. With the
+    `diagonals` of the cells on the unit sphere, the smallest cell of a triangle tells whether that
+    spans a hole, so that no island is joined to the mainland.
     """
 
-    def __init__(self, lat: np.ndarray, lon: np.ndarray, resolution: int = _FINEST) -> None:
+    def __init__(
+        self,
+        lat: np.ndarray,
+        lon: np.ndarray,
+        resolution: int = _FINEST,
+        diagonals: np.ndarray | None = None,
+    ) -> None:
         cells = np.flatnonzero(np.isfinite(lat + lon))
         points = sphere.unit_vectors(lat.ravel()[cells], lon.ravel()[cells])
         is_too_fine = len(cells) > 2 * resolution**2
@@ -122,7 +130,12 @@ class Triangulation:
         centre = self._points.mean(axis=0) + np.array([1e-4, 2e-4, 3e-4])
         self._centre = centre / np.linalg.norm(centre)
         self._mesh, self._triangles = self._triangulate()
-        self._longest, self._reach = _sizes(self._points, self._triangles)
+        self._longest, spacing = _sizes(self._points, self._triangles)
+        if diagonals is None:
+            size = spacing[self._triangles].max(axis=1)
+        else:
+            size = np.maximum(spacing, diagonals.ravel()[self._cells])[self._triangles].min(axis=1)
+        self._reach = _DIAGONAL * _HOLE * size
         if (self._points @ self._centre).min() > 0:  # a region, which the far corners are outside
             self._reach[(self._mesh.simplices >= len(self._points)).any(axis=1)] = 0
 
@@ -164,13 +177,13 @@ def _one_in_each_bin(points: np.ndarray, across: int) -> np.ndarray:
 
 
 def _sizes(points: np.ndarray, triangles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each triangle's longest side, and the length beyond which it would span a hole."""
+    """Each triangle's longest side, and for each point the shortest of those around it."""
     sides = points[triangles] - points[np.roll(triangles, 1, axis=1)]
     longest = np.linalg.norm(sides, axis=2).max(axis=1)
     proper = longest > 0
     spacing = np.full(len(points), 2.0)  # the diameter of the sphere
     np.minimum.at(spacing, triangles[proper], longest[proper, None])
-    return longest, _DIAGONAL * _HOLE * spacing[triangles].max(axis=1)
+    return longest, spacing
 
 
 def _barycentric(corners: np.ndarray, at: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from eofx.coords import area, roles, sphere
-from eofx.errors import InputError
+from eofx.errors import Advice, InputError
 
 Picks = dict[Hashable, np.ndarray]
 _SAME_DEGREES = 2e-3
@@ -224,6 +224,7 @@ def _has_names(grid: xr.DataArray, dim: Hashable) -> bool:
 
 def _another_grid(what: str, lacking: str) -> AnotherGridError:
     return AnotherGridError(
-        f"{what} is on another grid: it lacks {lacking}. Regrid it to the same coordinates "
-        "first, for example with .interp_like or xESMF."
+        f"{what} is on another grid: it lacks {lacking}. Regrid it to the same cells first, with ",
+        Advice(".eof.regrid(target)", "cdo remapcon"),
+        ".",
     )

@@ -7,6 +7,7 @@ covers, so what is outside the source counts as gaps do.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -26,12 +27,15 @@ _SAME_WIDTH = 1e-3  # relative
 _SLIVER = 1e-5  # a smaller weight comes from rounding
 _MERIDIANS = np.arange(0.0, 360, 45)  # whose mean stands for a pole
 _STATION_REACH = 1200 / 6371  # km, over the Earth's radius: as in Hansen and Lebedeff (1987)
-_NEAR_POINT = 64  # cells that are triangulated around each point, where the points are few
+_FARTHEST = 2  # diagonals of the largest cell: no point of a triangle is farther from its corners
+_CHART_OVERLAP = 0.5  # the sine of the latitude to which a hemisphere's triangles go on
+_QUICK_TO_TRIANGULATE = 20_000  # cells
+_NEAR_POINT = 64  # cells around each point, that stand for more if the points are few
 
 # A mean over points, where either grid is irregular.
 _CELLS_TO_AVERAGE = 2  # of the source in a cell of the target, from which "auto" takes one
 _CELLS_COUNTED = 2000  # of the target, to find that number
-_POINTS_PER_STEP = 1.5  # of the source
+_POINTS_PER_STEP = 2  # of the source
 _POINTS_PER_SIDE = (8, 40)  # of a cell: the fewest and the most
 _CELL_REACH = 0.65  # of its diagonal: a triangle's corners are farther out than a square's
 
@@ -121,7 +125,9 @@ def _can_average(source: Axis, target: Axis) -> bool:
     if not (source.widths.all() and target.widths.all()):
         return False
     same = _same_places(source, target.centres)
-    is_part = (same >= 0).all() and np.allclose(source.widths[same], target.widths, 10 * _SAME_WIDTH)
+    is_part = (same >= 0).all() and np.allclose(
+        source.widths[same], target.widths, 10 * _SAME_WIDTH
+    )
     return not is_part
 
 
@@ -237,12 +243,12 @@ def _mean_over_points(
     tree: KDTree, source: Surface, cells: np.ndarray, target: Surface, n_points: int
 ) -> Weights:
     """Each point takes the cell that it lies in, so the weights tend to the shared areas."""
-    reach = np.append(_CELL_REACH * source.diagonals()[cells], 0)  # the last is for no cell
+    reach = _CELL_REACH * source.diagonals()[cells]
     known = target.known
     total = Weights((len(known), source.lat.size))
     for points in target.points_within(n_points):
         distance, nearest = tree.query(points[known], distance_upper_bound=reach.max())
-        is_inside = distance <= reach[nearest]
+        is_inside = distance <= reach.take(nearest, mode="clip")
         rows, _ = np.nonzero(is_inside)
         total += Weights((np.ones(len(rows)), (rows, cells[nearest[is_inside]])), shape=total.shape)
     return total / n_points**2
@@ -251,23 +257,48 @@ def _mean_over_points(
 def _in_triangles(
     tree: KDTree, source: Surface, cells: np.ndarray, lat: np.ndarray, lon: np.ndarray
 ) -> Weights:
+    """A point in no triangle, as at the rim of a region, takes the cell that it lies in."""
     points = sphere.unit_vectors(lat, lon)
-    reach = _STATION_REACH if source.are_stations else 2  # the diameter of the sphere
-    distance, nearest = tree.query(points, distance_upper_bound=reach)
-    is_centre = distance <= np.deg2rad(_ROUNDED_DEGREES)
-    if not is_centre.all():
-        is_centre = distance <= np.deg2rad(SAME_DEGREES)
-    between = np.flatnonzero(np.isfinite(distance) & ~is_centre)
+    diagonals = None if source.are_stations else source.diagonals()
+    farthest = _STATION_REACH if diagonals is None else _FARTHEST * diagonals.max()
+    rounding = np.deg2rad(_ROUNDED_DEGREES)
+    distance, index = tree.query(points, distance_upper_bound=max(farthest, rounding))
+    nearest = cells.take(index, mode="clip")
+    if distance.max() > rounding:  # the points are not all the source's own
+        rounding = np.deg2rad(SAME_DEGREES)
+    between = np.flatnonzero(np.isfinite(distance) & (distance > rounding))
 
     stencil = Stencil(np.zeros((3, len(lat)), dtype=int), np.zeros((3, len(lat))))
-    if between.size and len(cells) > 2:
-        used = cells
-        if _NEAR_POINT * between.size < 4 * len(cells) > 100 * _NEAR_POINT:
-            used = cells[np.unique(tree.query(points[between], k=_NEAR_POINT)[1])]
-        mesh = Triangulation(source.lat.ravel()[used], source.lon.ravel()[used])
-        found = mesh.locate(lat[between], lon[between])
-        stencil.cells[:, between] = used[found.cells]
-        stencil.weights[:, between] = found.weights
-    exact = np.full(len(lat), -1)
-    exact[is_centre] = cells[nearest[is_centre]]
-    return _matrix(_with_exact(stencil, exact), source.lat.size)
+    for chosen, around in _charts(tree, points[between]):
+        used = cells[around]
+        at = between[chosen]
+        sizes = None if diagonals is None else diagonals[used]
+        mesh = Triangulation(source.lat.ravel()[used], source.lon.ravel()[used], diagonals=sizes)
+        found = mesh.locate(lat[at], lon[at])
+        stencil.cells[:, at] = used[found.cells]
+        stencil.weights[:, at] = found.weights
+
+    radius = 0 if diagonals is None else diagonals[nearest] / 2
+    is_in_cell = ~stencil.weights.any(axis=0) & (distance <= np.maximum(radius, rounding))
+    return _matrix(_with_exact(stencil, np.where(is_in_cell, nearest, -1)), source.lat.size)
+
+
+def _charts(tree: KDTree, points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Some of the points, and the cells of the tree that are triangulated for them.
+
+    A plane view of the whole globe would distort the triangles that lie behind it.
+    """
+    around = np.arange(tree.n)
+    if tree.n > max(_QUICK_TO_TRIANGULATE, _NEAR_POINT * len(points) / 4) and len(points):
+        around = np.unique(tree.query(points, k=_NEAR_POINT)[1])
+    centres = tree.data[around]
+    charts = [(np.ones(len(points), dtype=bool), around)]
+    if (centres @ centres.mean(axis=0)).min() <= 0:
+        is_north = points[:, 2] >= 0
+        charts = [
+            (is_north, around[centres[:, 2] > -_CHART_OVERLAP]),
+            (~is_north, around[centres[:, 2] < _CHART_OVERLAP]),
+        ]
+    for chosen, own in charts:
+        if chosen.any() and len(own) > 2:
+            yield chosen, own

@@ -14,7 +14,9 @@ from eofx.coords import area, roles, sphere
 SAME_DEGREES = 2e-4  # longitudes that have been through single precision are as close as this
 
 _SAME_RATIO = 1e-3
+_ROUNDING = 1e-6  # relative
 _NEIGHBOURS = 8  # whose distances tell how dense the cells of a mesh are
+_ABRUPT = 1.5  # no cell of a mesh is so many times as wide as one nearby
 _DEEPEST_HALO = 3  # rows or columns from the rim of an array, within which it repeats itself
 
 
@@ -167,9 +169,11 @@ def _spacing(points: np.ndarray) -> np.ndarray:
     k = min(_NEIGHBOURS, len(points) - 1)
     if not k:
         return np.zeros(1)
-    distances, _ = KDTree(points).query(points, k=k + 1)
+    distances, neighbours = KDTree(points).query(points, k=k + 1)
     # Over a disc that holds k points, their mean square distance is half the square of its radius.
-    return np.sqrt(2 * np.pi * np.mean(distances[:, 1:] ** 2, axis=1) / (k + 1))
+    spacing = np.sqrt(2 * np.pi * np.mean(distances[:, 1:] ** 2, axis=1) / (k + 1))
+    # The cells of a lake or an island are far from others, but no larger.
+    return np.minimum(spacing, _ABRUPT * spacing[neighbours].min(axis=1))
 
 
 def _rectilinear(
@@ -242,8 +246,8 @@ def _rows(lat: np.ndarray, bands: np.ndarray | None) -> tuple[Axis, np.ndarray]:
     if upper[-1] + margins[-1] > 90:
         upper[-1] = 90
     sizes = area.gaussian_weights(centres) if bands is None else bands[firsts]
-    is_global = lower[0] == -90 and upper[-1] == 90
-    edges = _edges_for(sizes, Axis(sine(centres), sine(lower), sine(upper)), is_global)
+    guess = Axis(sine(centres), sine(lower), sine(upper))
+    edges = _edges_for(sizes, guess, whole=(-1, 1))
     if edges is None:
         return Axis(centres, lower, upper), rows
     edges = np.rad2deg(np.arcsin(edges.clip(-1, 1)))
@@ -265,26 +269,33 @@ def _columns(lon: np.ndarray, widths: np.ndarray | None) -> tuple[Axis, np.ndarr
         lower[0] = centres[0] - gaps[start] / 2
         upper[-1] = lower[0] + 360
     sizes = None if widths is None else np.roll(widths[firsts], -start)
-    edges = _edges_for(sizes, Axis(centres, lower, upper), has_fixed_ends=False)
+    edges = _edges_for(sizes, Axis(centres, lower, upper))
     if edges is None:
         return Axis(centres, lower, upper), columns
     return Axis(centres, edges[:-1], edges[1:]), columns
 
 
-def _edges_for(sizes: np.ndarray | None, guess: Axis, has_fixed_ends: bool) -> np.ndarray | None:
-    """The edges of adjoining cells with these sizes, as near as may be to those of the guess.
+def _edges_for(
+    sizes: np.ndarray | None, guess: Axis, whole: tuple[float, float] | None = None
+) -> np.ndarray | None:
+    """The edges of adjoining cells with these sizes: over the `whole`, or else near the guess.
 
     None if the guess fits the sizes already, or the new edges would not enclose the centres.
     """
     centres, lower, upper = guess
-    if sizes is None or not (sizes > 0).all() or not np.allclose(upper[:-1], lower[1:]):
+    if sizes is None or len(sizes) < 3 or not (sizes > 0).all():
         return None
-    sizes = sizes * guess.widths.sum() / sizes.sum()
-    if np.allclose(sizes, guess.widths, 1e-6, atol=0):
+    shares = sizes / sizes.sum()
+    extent = guess.widths.sum()
+    has_holes = not np.allclose(upper[:-1], lower[1:])
+    if has_holes or np.allclose(shares * extent, guess.widths, _ROUNDING, atol=0):
         return None
-    edges = lower[0] + np.r_[0, np.cumsum(sizes)]
-    if not has_fixed_ends:
-        edges -= np.mean(edges - np.r_[lower, upper[-1]])
-    slack = _SAME_RATIO * sizes
-    encloses = (edges[:-1] - slack <= centres) & (centres <= edges[1:] + slack)
-    return edges if encloses.all() else None
+    places = np.r_[0, np.cumsum(shares)]
+    candidates = [places * extent + np.mean(np.r_[lower, upper[-1]] - places * extent)]
+    if whole is not None:
+        candidates.insert(0, whole[0] + places * (whole[1] - whole[0]))
+    for edges in candidates:
+        slack = _SAME_RATIO * np.diff(edges)
+        if ((edges[:-1] - slack <= centres) & (centres <= edges[1:] + slack)).all():
+            return edges
+    return None

@@ -254,7 +254,9 @@ def _are_identical(old: xr.DataArray, new: xr.DataArray) -> bool:
     new = new.transpose(*old.dims)
     names = {roles.position_name(role, new) for role in (roles.LATITUDE, roles.LONGITUDE)}
     names = (names - {None}) | set(new.xindexes)
-    return all(name in old.coords and old[name].variable.equals(new[name].variable) for name in names)
+    return all(
+        name in old.coords and old[name].variable.equals(new[name].variable) for name in names
+    )
 
 
 def _extent(surface: Surface) -> str:

@@ -208,11 +208,12 @@ class Modes:
         factors = signs.chosen_signs(self._fit, positive_at, negative_at, model, self._labels())
         return rearranged(self, np.arange(self.n_modes), factors)
 
-    def compare(self, other: Modes) -> xr.Dataset:
+    def compare(self, other: Modes, *, regrid: bool = False) -> xr.Dataset:
         """For each mode, the best match among other modes, judged on the cells that both cover.
 
         Args:
             other: Modes on the same grid, or on one that overlaps it.
+            regrid: Bring the other patterns to this grid first, as `eofx.regrid` does.
 
         Returns:
             Over `mode`: the `match` and its `sign`, `pattern_correlation`, `pc_correlation` (NaN
@@ -224,7 +225,7 @@ class Modes:
             >>> heights[:32].eof.fit(2).compare(heights[32:].eof.fit(2)).match.values
             array([1, 2])
         """
-        return signs.compare(self._fit, decomposition_of(other))
+        return signs.compare(self._fit, decomposition_of(other), regrid)
 
     def project(
         self,

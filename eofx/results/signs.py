@@ -12,7 +12,7 @@ from eofx.blocks.matrix import adjoint
 from eofx.coords import region
 from eofx.coords.align import common_values
 from eofx.coords.labels import Space
-from eofx.coords.locate import check_same_grid, locate
+from eofx.coords.locate import AnotherGridError, check_same_grid, locate
 from eofx.coords.units import conversion, same_units
 from eofx.errors import InputError, NoOverlapError
 from eofx.results.decomposition import Decomposition, phase_of
@@ -164,12 +164,16 @@ def congruence(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np
     return first @ adjoint(second) / sizes.clip(1e-300)
 
 
-def _on_space(space: Space, other: Decomposition) -> np.ndarray:
+def _on_space(space: Space, other: Decomposition, regrid: bool) -> np.ndarray:
     """The other's loadings at the cells of this space; NaN at those that it lacks."""
     fields = other.space.label(other.loadings, ["mode"])
     parts = []
     for grid in space.grids:
         field = _variable(fields, grid)
+        if regrid:
+            from eofx.preprocess import regridding  # with SciPy's trees, which a fit does not need
+
+            field = regridding.regrid(field, grid, missing=[])
         check_same_grid(grid, field, "The other set of modes")
         field, picks = locate(grid, field, "The other set of modes", partly=True)
         if set(field.dims) != {"mode", *grid.dims}:
@@ -203,23 +207,33 @@ def _variable(fields: xr.DataArray | xr.Dataset, grid: xr.DataArray) -> xr.DataA
     return next(iter(fields.values()))
 
 
-def _similarity(first: Decomposition, second: Decomposition) -> np.ndarray:
-    theirs = _on_space(first.space, second)
-    _check_overlap(first, second, theirs)
+def _similarity(first: Decomposition, second: Decomposition, regrid: bool = False) -> np.ndarray:
+    theirs = _on_space(first.space, second, regrid)
+    _check_overlap(first, second, theirs, regrid)
     return congruence(first.loadings, theirs, first.weights.values)
 
 
-def _check_overlap(first: Decomposition, second: Decomposition, theirs: np.ndarray) -> None:
+def _check_overlap(
+    first: Decomposition, second: Decomposition, theirs: np.ndarray, regrid: bool
+) -> None:
     """Patterns that meet only at their fringes would be matched by chance."""
-    ours = first.weights.values > 0
-    n_shared = np.count_nonzero(ours & ~np.isnan(theirs[0]))
-    n_smaller = min(np.count_nonzero(ours), np.count_nonzero(second.weights.values > 0))
+    n_shared = _count_shared(first, theirs)
+    n_ours = int(np.count_nonzero(first.weights.values > 0))
+    n_theirs = int(np.count_nonzero(second.weights.values > 0))
+    if regrid and n_shared < _LEAST_OVERLAP * n_ours:  # the other domain, in cells of this size
+        n_covered = _count_shared(second, _on_space(second.space, first, regrid))
+        n_theirs = round(n_theirs * n_shared / n_covered) if n_covered else n_ours
+    n_smaller = min(n_ours, n_theirs)
     if n_shared < max(2, _LEAST_OVERLAP * n_smaller):
         raise NoOverlapError(
             f"The two sets of modes have {n_shared or 'no'} cells in common, of {n_smaller} in the "
-            "smaller one. Fit domains that overlap, on the same grid: regrid one field first if "
-            "need be, for example with .interp_like or xESMF."
+            "smaller one. Fit domains that overlap. If their grids differ, bring one field to the "
+            "other's with .eof.regrid(target), or pass regrid=True to compare."
         )
+
+
+def _count_shared(fit: Decomposition, theirs: np.ndarray) -> int:
+    return int(np.count_nonzero((fit.weights.values > 0) & ~np.isnan(theirs[0])))
 
 
 def best_pairs(similarity: np.ndarray) -> Match:
@@ -238,8 +252,13 @@ def match(reference: Decomposition, other: Decomposition) -> Match:
     return best_pairs(_similarity(reference, other))
 
 
-def compare(fit: Decomposition, other: Decomposition) -> xr.Dataset:
-    similarity = _similarity(fit, other)
+def compare(fit: Decomposition, other: Decomposition, regrid: bool = False) -> xr.Dataset:
+    try:
+        similarity = _similarity(fit, other, regrid)
+    except AnotherGridError as error:
+        if not regrid:
+            error.args += (" To compare the patterns that you have, pass regrid=True.",)
+        raise
     pairs = best_pairs(similarity)
     fraction = np.where(pairs.order >= 0, other.fractions[pairs.order], np.nan)
     by_mode = {

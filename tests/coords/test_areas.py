@@ -405,11 +405,11 @@ FINE = field(n=48, lat=np.arange(0, 61, 2.5), lon=np.arange(0, 61, 2.5))
 def test_other_grids_are_not_compared_on_stray_cells(grid):
     other = FINE.interp(grid)
     modes = other.eof.fit(3)
-    with pytest.raises(InputError, match="interp_like"):
+    with pytest.raises(InputError, match="regrid=True"):
         modes.compare(FINE.eof.fit(3))
-    with pytest.raises(InputError, match="interp_like"):
+    with pytest.raises(InputError, match=r"eof\.regrid"):
         FINE.eof.fit(3).orient(like=modes)
-    regridded = FINE.interp_like(other).eof.fit(3)
+    regridded = FINE.eof.regrid(other, method="bilinear").eof.fit(3)
     np.testing.assert_allclose(modes.compare(regridded).pattern_correlation, 1)
 
 
