@@ -9,6 +9,8 @@ import xarray as xr
 from harness import Case
 from scipy.signal import lfilter
 
+import eofx
+
 N_MODES = 3
 N_MONTHS = 1800
 OBSERVED = (73, 144)
@@ -62,7 +64,7 @@ def in_files(n_models, compressed):
 
 def with_eofx(data, **options):
     observed, paths = data
-    scores = observed.eof.fit(N_MODES, lat=(20, 90), **options).evaluate(paths)
+    scores = eofx.fit(observed, N_MODES, lat=(20, 90), **options).evaluate(paths)
     return note(scores.pattern_correlation.sel(method="common basis", mode=1))
 
 

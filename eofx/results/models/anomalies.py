@@ -10,7 +10,8 @@ import xarray as xr
 from eofx.blocks.workspace import Workspace
 from eofx.coords import roles
 from eofx.coords.locate import at_labels_of
-from eofx.errors import InputError, selecting_one
+from eofx.coords.seasons import months_name
+from eofx.errors import InputError, argument, selecting_one
 from eofx.preprocess.area_means import area_mean
 from eofx.preprocess.conform import conform
 from eofx.preprocess.data_matrix import DataMatrix, read_anomalies
@@ -19,9 +20,10 @@ from eofx.preprocess.options import Options
 from eofx.preprocess.preprocessor import Preprocessor
 from eofx.preprocess.recoding import without_codes
 from eofx.preprocess.regridding import regrid
-from eofx.preprocess.select import Selection, in_years
+from eofx.preprocess.select import Rows, Selection, in_years
 from eofx.preprocess.weights import RawWeights
 from eofx.results.decomposition import Decomposition
+from eofx.results.models.observed import mean_variance
 
 LESS_MEAN = "less_mean_over_lat"  # a detail of modes whose field lost that mean at every step
 
@@ -48,7 +50,7 @@ def anomalies_of(
         rows = rows.take(chosen)
 
     options = still_to_filter(options, field, selection.steps)
-    if not _covers_base_period(selection):
+    if not _covers_base_period(selection, rows):
         options = replace(options, base_period=None)
     selection = replace(selection, options=options)
     preprocessor, planned = Preprocessor.plan(selection)
@@ -57,6 +59,7 @@ def anomalies_of(
     weights = RawWeights(fit.weights.values, fit.weights.values > 0, fit.weights.description)
     anomalies, _ = read_anomalies(selection, rows, weights, work, preprocessor.fit)
     data = DataMatrix.of(anomalies, selection, weights)
+    _check_has_months(fit, data)
     _check_plausible(fit, data, field)
     return data
 
@@ -65,9 +68,6 @@ def _on_observed_grid(
     fit: Decomposition, field: xr.DataArray, options: Options, work: Workspace
 ) -> xr.DataArray:
     grid = fit.space.grids[0]
-    kept = {*grid.dims, *roles.time_dims(field), *fit.samples.dims[-1:]}
-    idle = [dim for dim, size in field.sizes.items() if size == 1 and dim not in kept]
-    field = field.squeeze([dim for dim in idle if roles.plays(roles.VERTICAL, field, dim)])
     band = fit.details.get(LESS_MEAN)
     if band is not None:
         field = _less_mean(without_codes(field, options.missing), tuple(band), work)
@@ -108,7 +108,7 @@ def _check_is_one_run(selection: Selection) -> None:
         )
 
 
-def _covers_base_period(selection: Selection) -> bool:
+def _covers_base_period(selection: Selection, rows: Rows) -> bool:
     """With data, and not with the NaN that pad a short run in an array of longer ones."""
     period = selection.options.base_period
     timeline = selection.samples.timeline
@@ -117,17 +117,35 @@ def _covers_base_period(selection: Selection) -> bool:
     if not timeline.year.min() <= period[0] <= period[1] <= timeline.year.max():
         return False
     inside = np.flatnonzero(in_years(selection.samples, period))
-    ends = selection.sampling.take(inside[[0, -1]]).steps[[0, -1]]
-    (maps,) = selection.arrays(ends)
+    ends = inside[[0, -1]]
+    if rows.sampling is not None:
+        ends = rows.sampling.take(ends).steps
+    (maps,) = selection.arrays(rows.reading.take(ends).steps[[0, -1]])
     return bool((~np.isnan(np.asarray(maps))).reshape(2, -1).any(axis=1).all())
+
+
+def _check_has_months(fit: Decomposition, data: DataMatrix) -> None:
+    """A model's Octobers say nothing about a mode of the whole year."""
+    if fit.samples.timeline is None or data.samples.timeline is None:
+        return
+    if fit.samples.timeline.step == "yearly":
+        return
+    observed = fit.samples.tile(fit.samples.timeline.month)[fit.valid]
+    absent = np.setdiff1d(observed, data.samples.timeline.month[data.valid])
+    if absent.size:
+        raise InputError(
+            f"It has no step in {months_name(tuple(absent.tolist()))}, which the observed modes "
+            "include. Give those too, or fit the observations to its ",
+            argument("months"),
+            ".",
+        )
 
 
 def _check_plausible(fit: Decomposition, data: DataMatrix, field: xr.DataArray) -> None:
     """No model is so far off, but a units attribute may be, or be absent."""
     scale = fit.preprocessor.parameters.get("scale")
     if scale is None:
-        in_fit = fit.total_variance / fit.weights.values.sum()
-        ratio = np.sqrt(data.total / data.divisor / data.weights.values.sum() / in_fit)
+        ratio = np.sqrt(mean_variance(data) / mean_variance(fit))
     else:
         ratio = np.nanmean(data.preprocessor.parameters["scale"]) / np.nanmean(scale)
     units = [str(own.attrs.get("units", "")).strip() for own in (fit.space.grids[0], field)]

@@ -35,7 +35,7 @@ def evaluate(
 ) -> Evaluation:
     variable = fit.space.grids[0].name
     sources = named_models(models, dim, variable)
-    trend_of = {name: recipe.trend_for(name, options.detrend, trends) for name in sources}
+    trend_of = {name: recipe.trend_for(name, fit.preprocessor.options, trends) for name in sources}
     scored: dict[str, list[Scored]] = {}
     failed: dict[str, Reason] = {}
     with workspace(options.max_memory), progress("Models", len(sources)) as advance:

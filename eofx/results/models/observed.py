@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from eofx.errors import InputError, argument
+from eofx.preprocess.data_matrix import DataMatrix
 from eofx.preprocess.options import USUAL_COVERAGE
 from eofx.results.decomposition import Decomposition
 
@@ -74,9 +75,19 @@ class Observed:
         return np.sqrt(np.nanmean(scale[:, self.cells].astype(float) ** 2, axis=0))
 
     @property
-    def mean_variance(self) -> float:
-        """Of the scaled anomalies, averaged over the whole domain."""
-        return self.fit.total_variance / self.fit.weights.values.sum()
+    def variance_left(self) -> float:
+        """By the modes, averaged over the area. It is taken to be alike in any part of that."""
+        return mean_variance(self.fit) * max(1 - self.fit.fractions.sum(), 0)
+
+    @property
+    def next_variance(self) -> float:
+        return self.fit.next_variance / self.fit.weights.values.sum()
+
+    @property
+    def fractions(self) -> np.ndarray:
+        """Of the variance in these cells."""
+        variances = np.vecdot(self.loadings, self.pc_correlation @ self.loadings)
+        return variances / (variances.sum() + self.variance_left)
 
     def weighted(self, maps: np.ndarray) -> np.ndarray:
         """Any maps on the observed grid, on these cells."""
@@ -87,3 +98,10 @@ class Observed:
         maps = np.zeros((len(values), len(self.fit.space)))
         maps[:, self.cells] = values
         return maps
+
+
+def mean_variance(source: Decomposition | DataMatrix) -> float:
+    """Of the scaled anomalies, averaged over the area."""
+    if isinstance(source, Decomposition):
+        return source.total_variance / source.weights.values.sum()
+    return source.total / source.divisor / source.weights.values.sum()

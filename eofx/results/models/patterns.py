@@ -7,13 +7,11 @@ coordinates. Leading axes are broadcast, so that many draws are scored at once.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from eofx.blocks.matrix import TINY
 from eofx.linalg.rotation import simple_structure
+from eofx.results.decomposition import Decomposition
 
 
 def correlations(first: np.ndarray, second: np.ndarray, uniform: np.ndarray) -> np.ndarray:
@@ -60,11 +58,14 @@ def matching(observed: np.ndarray, candidates: np.ndarray, uniform: np.ndarray) 
     return np.where(centred < 0, -chosen, chosen)
 
 
-def rotation_like(
-    method: str, details: Mapping[str, Any], loadings: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """The matrix that rotates these loadings, over cells, as the observed ones were."""
+def rotation_like(fit: Decomposition, loadings: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The matrix that rotates these loadings, over cells, as the fitted ones were."""
     shares = weights / weights.sum()
     weighted = loadings * np.sqrt(shares)
-    power = details.get("power", 4)
-    return simple_structure(weighted, shares, method, details["kaiser"], power)[0]
+    power = fit.details.get("power", 4)
+    return simple_structure(weighted, shares, fit.method, fit.details["kaiser"], power)[0]
+
+
+def rotated_variances(rotation: np.ndarray, eigenvalues: np.ndarray) -> np.ndarray:
+    """Those of EOFs after a rotation. They add up even if the PCs then correlate."""
+    return np.vecdot(rotation * eigenvalues[..., None, :], np.linalg.inv(rotation).mT)

@@ -59,12 +59,21 @@ def options_for_models(
         months=fitted.months or _months_picked_before(fit),
         climatology=_climatology(fit),
         ensemble="shared",
+        internal=False,
         max_memory=max_memory,
     )
 
 
-def trend_for(name: str, fitted: int | xr.DataArray, trends: Trends) -> int | xr.DataArray:
+def trend_for(name: str, options: Options, trends: Trends) -> int | xr.DataArray:
     """A model has its own weather and warming, which an observed series does not describe."""
+    fitted = options.detrend
+    if trends is None and options.internal:
+        raise InputError(
+            "The fit removed the ensemble mean, and a run scored on its own keeps its forced "
+            "change. Pass ",
+            _OWN_TREND,
+            " to remove that, or False if it is gone already.",
+        )
     if trends is None and isinstance(fitted, xr.DataArray):
         raise InputError(
             f"The fit regressed out {fitted.name or 'a series'}, and a model has its own. Pass ",
@@ -104,8 +113,10 @@ def _climatology(fit: Decomposition) -> Climatology:
 def _keeps_climate(fit: Decomposition) -> bool:
     """Whether the modes describe the mean state or the seasonal cycle, rather than anomalies."""
     series = fit.series[fit.valid] * np.sqrt(fit.variances / fit.variances.sum())
-    if np.sum(series.mean(axis=0) ** 2) > 0.5 or fit.samples.timeline is None:
+    if np.sum(series.mean(axis=0) ** 2) > 0.5:
         return True
+    if fit.samples.timeline is None:
+        return False
     series -= series.mean(axis=0)
     month = fit.samples.tile(fit.samples.timeline.month)[fit.valid]
     groups = [series[month == number] for number in np.unique(month)]

@@ -11,7 +11,7 @@ from eofx.errors import InputError
 from eofx.linalg.svd import Svd
 from eofx.preprocess.data_matrix import DataMatrix, leading_svd
 from eofx.results.models import patterns
-from eofx.results.models.observed import Observed
+from eofx.results.models.observed import Observed, mean_variance
 
 _FURTHER_MODES = 10  # beyond the number of observed ones, among which a match is looked for
 
@@ -73,11 +73,8 @@ def _own_modes(data: DataMatrix, svd: Svd, observed: Observed) -> tuple[Found, n
     maps = data.in_data_units(svd.u.T / root, loadings)
     if fit.is_rotated:
         count = fit.n_modes
-        cells = observed.cells
-        weights = observed.roots**2
-        turn = patterns.rotation_like(fit.method, fit.details, loadings[:count, cells], weights)
-        variances = np.diag(turn * svd.squares[:count] @ np.linalg.inv(turn))
-        turn = turn[np.argsort(-variances)]
+        turn = patterns.rotation_like(fit, loadings[:count, observed.cells], observed.roots**2)
+        turn = turn[np.argsort(-patterns.rotated_variances(turn, svd.squares[:count]))]
         series = series[:, :count] @ np.linalg.inv(turn)
         loadings = turn @ loadings[:count]
         maps = turn @ maps[:count]
@@ -103,14 +100,6 @@ def _scored(
     values = patterns.likeness(observed.patterns, observed.weighted(maps), observed.roots)
     values["amplitude_ratio"] = found.amplitude
     values["variance_fraction"] = explained / mean_variance(data)
+    maps = np.where(data.weights.used, maps, np.nan).astype(observed.fit.patterns.dtype)
     series = np.where(data.valid, (found.series * found.amplitude).T, np.nan)
-    return (
-        values,
-        np.where(data.weights.used, maps, np.nan).astype(observed.fit.patterns.dtype),
-        series,
-    )
-
-
-def mean_variance(data: DataMatrix) -> float:
-    """Of the scaled anomalies, averaged over the area."""
-    return data.total / data.divisor / data.weights.values.sum()
+    return values, maps, series

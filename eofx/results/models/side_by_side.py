@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,8 +118,31 @@ def _series(runs: list[Scored], modes: np.ndarray) -> xr.DataArray:
         each.append(series.assign_attrs(long_name="series, in observed deviations", units="1"))
     if runs[0].member is None:
         return each[0]
+    if not _share_an_axis([run.samples for run in runs]):
+        each = [_by_step(series) for series in each]
+    labels = reduce(
+        xr.Dataset.combine_first, [one.coords.to_dataset().reset_coords() for one in each]
+    )
     members = xr.DataArray([run.member for run in runs], dims="member", name="member")
-    return xr.concat(each, members, coords="different", compat="equals", join="outer")
+    bare = [series.reset_coords(drop=True) for series in each]
+    return xr.concat(bare, members, join="outer").assign_coords(labels.variables)
+
+
+def _share_an_axis(members: list[Samples]) -> bool:
+    """Whether their steps have labels of one kind, by which they can be aligned."""
+    kinds = set()
+    for samples in members:
+        index = samples.coords.indexes.get(samples.dim)
+        if index is None:
+            return False
+        kinds.add((samples.dim, type(index[0])))
+    return len(kinds) == 1
+
+
+def _by_step(series: xr.DataArray) -> xr.DataArray:
+    coords = {dim: series[dim].values for dim in series.dims[:-1]}
+    coords["step"] = np.arange(series.shape[-1])
+    return xr.DataArray(series.values, coords, name=series.name, attrs=series.attrs)
 
 
 def _facts(fit: Decomposition, options: Options, has_own_trends: bool) -> dict[str, str]:
