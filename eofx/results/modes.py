@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, Unpack
 
 import numpy as np
 import xarray as xr
 
+from eofx import validation
 from eofx.blocks.workspace import Size, workspace
 from eofx.coords.decode import Field
 from eofx.errors import NotApplicableError
@@ -20,6 +21,11 @@ from eofx.preprocess.options import Missing
 from eofx.results import layout, projection, protocol, reconstruction, signs, summary
 from eofx.results.calibration import Calibration, calibrate
 from eofx.results.decomposition import Decomposition, per_deviation
+from eofx.results.evaluation import Evaluation
+from eofx.results.models import recipe
+from eofx.results.models.evaluate import evaluate
+from eofx.results.models.recipe import Trends
+from eofx.results.models.runs import Models
 from eofx.results.projection import Domain, NewData
 from eofx.results.projector import Projector
 from eofx.results.protocol import Groups, Restore, Summary
@@ -273,6 +279,55 @@ class Modes:
             anomalies, climatology, regrid, average, months, missing, max_memory
         )
         return self._project(field, options)
+
+    def evaluate(
+        self,
+        models: Models,
+        *,
+        dim: Hashable = None,
+        years: tuple[int, int] | None = None,
+        detrend: Trends = None,
+        level: float = 0.95,
+        missing: Missing = None,
+        max_memory: Size = None,
+    ) -> Evaluation:
+        """Score models against these modes, in a common basis and by their own matching modes.
+
+        Each run is regridded and converted, gets the fit's season, region, detrending, filter and
+        scaling, and loses its own climatology. One that fails is named in a warning and in
+        `failed`, and the others go on.
+
+        Args:
+            models: A mapping from names to fields, an array with a dimension such as `model` or
+                `source_id`, or one field. In place of a field: a path, a glob, a list of paths, a
+                function that returns one, or a mapping from members to any of these.
+            dim: The dimension of the models, if its name does not tell.
+            years: `(first, last)` of every model. By default all that each has.
+            detrend: As in `fit`, or a mapping from the models' names to that. By default the
+                fit's, unless that regressed out a series: a model needs its own.
+            level: The probability of the sampling range.
+            missing: The codes for missing values in the models. By default those of the fit.
+            max_memory: As in `fit`. One run is held at a time.
+
+        Returns:
+            The scores, patterns and series, with the range that sampling alone would give.
+
+        Examples:
+            >>> import eofx
+            >>> heights = eofx.datasets.sample()
+            >>> scores = heights[:32].eof.fit(1).evaluate({"later": heights[32:]})
+            >>> bool(scores.pattern_correlation.min() > 0.9)
+            True
+
+        References:
+            The scores are those of PCMDI's metrics package, https://github.com/PCMDI/pcmdi_metrics,
+            without its removal of the domain's mean.
+        """
+        fit = self._fit
+        recipe.check_can_be_evaluated(fit)
+        level = validation.probability("level", level, 0.95)
+        options = recipe.options_for_models(fit, years, missing, max_memory)
+        return evaluate(fit, models, dim, options, detrend, level)
 
     def reconstruct(
         self,
