@@ -228,7 +228,7 @@ def _cross_validate(
         with concerning(RIGHT):
             right = Record.read(*target, half)
         rows = np.flatnonzero(left.valid & right.valid)
-        all_folds = [_apart(fold, left, right) for fold in scheme.folds(right.years, rows)]
+        all_folds = [apart(fold, left, right) for fold in scheme.folds(right.years, rows)]
 
         verification = Verification(right)
         chosen = []
@@ -242,13 +242,15 @@ def _cross_validate(
             chosen.append(trained.counts)
 
         counts = _used_counts(plan, chosen)
-        title = f"Cross-validated {plan.name} of {_names(right)} from {_names(left)}"
-        facts = _facts(plan, scheme, right, len(all_folds))
+        title = f"Cross-validated {plan.name} of {names_of(right)} from {names_of(left)}"
+        facts = facts_of(scheme, right, len(all_folds))
+        if plan.chooses:
+            facts["choice"] = f"by {folds.N_BLOCKS} blocks within each fold"
         skill = verification.skill(title, facts, count_table(right, all_folds, **counts))
         return replace(skill, _model=_model(plan, left, right, rows, lag))
 
 
-def _apart(fold: Fold, left: Record, right: Record) -> Fold:
+def apart(fold: Fold, left: Record, right: Record) -> Fold:
     """No training row may hold any of the time that is predicted, in either field."""
     for record in (left, right):
         fold = folds.without_overlap(fold, right.samples, record.samples)
@@ -351,11 +353,11 @@ def _used_counts(plan: Plan, chosen: list[Counts]) -> dict[str, list[int]]:
     return {name: counts for name, counts in by_name.items() if None not in counts}
 
 
-def _names(record: Record) -> str:
+def names_of(record: Record) -> str:
     return ", ".join(str(grid.name or "unnamed field") for grid in record.grid.space.grids)
 
 
-def _facts(plan: Plan, scheme: Scheme, target: Record, n_folds: int) -> dict[str, str]:
+def facts_of(scheme: Scheme, target: Record, n_folds: int) -> dict[str, str]:
     samples = target.samples
     facts = {
         "samples": summary.counted(len(samples), "sample"),
@@ -365,6 +367,4 @@ def _facts(plan: Plan, scheme: Scheme, target: Record, n_folds: int) -> dict[str
         facts["samples"] = f"{len(samples)}, {samples.timeline.summary()}"
     if target.preprocessor.options.detrends:
         facts["trend"] = "refitted in each fold, and not counted as skill"
-    if plan.chooses:
-        facts["choice"] = f"by {folds.N_BLOCKS} blocks within each fold"
     return facts

@@ -15,7 +15,7 @@ from eofx.coords.labels import only
 from eofx.inference.refit import Forecast, Recipe, Record, Refit, Training
 from eofx.preprocess.preprocessor import Pipeline
 from eofx.preprocess.steps import Scale
-from eofx.results.skill import Outlook, Scores, Skill, labelled_forecast
+from eofx.results.skill import Outlook, Persistence, Scores, Skill, labelled_forecast
 from eofx.stats import skill
 from eofx.stats.folds import Fold
 from eofx.stats.skill import Odds, Terciles
@@ -39,6 +39,34 @@ class Verification:
         self._category = np.full(shape, np.nan, matrix.dtype)
         self._probability = np.full((3, *shape), np.nan, matrix.dtype)
         self._ranked_scores = np.zeros((2, matrix.n_columns))  # the forecasts', and the climate's
+        self._persistence_errors: np.ndarray | None = None
+
+    @classmethod
+    def with_persistence(cls, record: Record, count: int) -> list[Verification]:
+        """One for each of so many leads, each of which also takes `add_persistence`."""
+        matrix = record.grid.matrix
+        n_bytes = len(record.samples) * matrix.n_columns * matrix.dtype.itemsize
+        # Joining the leads copies the result's five arrays.
+        matrix.work.require((_ARRAYS_HELD + 6) * count * n_bytes, f"The hindcasts at {count} leads")
+        each = [cls(record) for _ in range(count)]
+        for one in each:
+            one._persistence_errors = np.full_like(one._errors, np.nan)
+        return each
+
+    def add_persistence(self, refit: Refit, starts: np.ndarray, rows: np.ndarray) -> None:
+        """The yardstick: each row is forecast to have the (scaled) anomalies of its start."""
+        assert self._persistence_errors is not None
+        if not rows.size:
+            return
+        recipe = refit.recipe
+        scale = self._at_samples.only(Scale).take(rows)[0]
+
+        def kernel(panel: np.ndarray, training: Training) -> dict[str, np.ndarray]:
+            parameters = training.parameters
+            errors = recipe.apply(panel, starts, parameters) - recipe.apply(panel, rows, parameters)
+            return {"errors": scale.inverse(errors, parameters)}
+
+        self._persistence_errors[rows] = refit.on_grid(kernel)["errors"]
 
     def add(self, refit: Refit, forecast: Forecast, trials: Sequence[Forecast]) -> None:
         """`trials` forecast training rows from other training rows: their errors set the spread."""
@@ -60,7 +88,7 @@ class Verification:
         record = self._record
         space = record.grid.space
         samples = record.samples
-        correlation, rmse = self._correlation_and_rmse()
+        correlation, rmse = self._correlation_and_rmse(self._errors)
         rpss = skill.skill_score(*self._ranked_scores)
 
         def in_own_units(attrs: dict) -> dict:
@@ -78,9 +106,16 @@ class Verification:
             rpss=space.label(rpss, describe=lambda _: named("ranked probability skill score")),
             weights=space.label(record.grid.weights, describe=lambda _: named("weight in means")),
         )
-        return Skill(scores, counts, title, dict(facts))
+        persistence = None
+        if self._persistence_errors is not None:
+            correlation, rmse = self._correlation_and_rmse(self._persistence_errors)
+            persistence = Persistence(
+                space.label(correlation, describe=lambda _: named("correlation of persistence")),
+                space.label(rmse, describe=in_own_units),
+            )
+        return Skill(scores, counts, title, dict(facts), _persistence=persistence)
 
-    def _correlation_and_rmse(self) -> tuple[np.ndarray, np.ndarray]:
+    def _correlation_and_rmse(self, all_errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Both series lose one climatology and trend, of all years, so that neither is skill.
 
         Were each fold's own taken from both, its error would be common to them and pass for skill.
@@ -95,7 +130,7 @@ class Verification:
             correlation = skill.correlation(observed + errors[rows], observed)
             return PanelResult(by_column={"correlation": correlation, "rmse": skill.rms(errors)})
 
-        found = sweep(record.grid.matrix, kernel, self._errors, label="Scoring").by_column
+        found = sweep(record.grid.matrix, kernel, all_errors, label="Scoring").by_column
         return found["correlation"], found["rmse"]
 
 

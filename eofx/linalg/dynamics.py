@@ -56,8 +56,12 @@ class Dynamics:
         check_pairs(states, starts, lag)
         present = states[~np.isnan(states[:, 0])]
         propagator = regress(states[starts], states[starts + lag])
-        _check_stable(propagator, lag)
         return cls(propagator, lag, present.T @ present / divisor, sizes)
+
+    def checked(self) -> Dynamics:
+        """The same, if it is stable."""
+        _check_stable(self.propagator, self.lag)
+        return self
 
     @cached_property
     def eigenvalues(self) -> np.ndarray:

@@ -18,7 +18,7 @@ from eofx.coords.labels import Samples, only
 from eofx.coords.roles import F
 from eofx.coords.spans import step_units, whole_steps
 from eofx.errors import InputError
-from eofx.inference import tau_test
+from eofx.inference import lim_hindcast, tau_test
 from eofx.inference.record import check_draws
 from eofx.inference.report import pattern_variables
 from eofx.linalg import dynamics
@@ -31,6 +31,8 @@ from eofx.results import protocol, summary
 from eofx.results.decomposition import Decomposition
 from eofx.results.modes import Modes, decomposition_of, rearranged
 from eofx.results.protocol import Groups, Restore, Summary
+from eofx.results.skill import Skill
+from eofx.stats.folds import Scheme
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -192,6 +194,48 @@ class LinearInverseModel:
         if isinstance(chosen, xr.Dataset):
             return chosen.map(_spread_of, args=(covariances, lead), keep_attrs=False)
         return _spread_of(chosen, covariances, lead)
+
+    def cross_validate(
+        self,
+        field: Field,
+        leads: Spans | None = None,
+        *,
+        target: Field | None = None,
+        leave_out: int | None = None,
+        block: int | None = None,
+        max_memory: Size = None,
+    ) -> Skill:
+        """Forecast years that are held out, and score the forecasts beside persistence.
+
+        Each fold fits the climatology, trend, scale, gap fill, EOFs and propagator again. A
+        forecast counts only if its start and its target are both held out.
+
+        Args:
+            field: The raw field that was fitted.
+            leads: As in `forecast`.
+            target: Raw values to score in place of the field, such as its `area_mean` over a box.
+                Each fold regresses their anomalies on the PCs of the same step.
+            leave_out: Hold out a window of so many years, centred on each in turn. By default 5.
+            block: Instead, hold out consecutive blocks of so many years, and predict all of each.
+            max_memory: As in `fit`. By default that of the fit.
+
+        Returns:
+            The hindcast over `lead` and the time for which it is valid, with tercile
+            probabilities, `correlation`, `rmse`, `rpss`, and the scores of `persistence`.
+
+        Examples:
+            >>> import eofx
+            >>> heights = eofx.datasets.sample()
+            >>> iceland = heights.eof.area_mean(lat=(60, 70), lon=(-30, -10))
+            >>> lim = heights.eof.fit(3).lim()
+            >>> lim.cross_validate(heights, [1, 2], target=iceland, block=13).correlation.dims
+            ('lead',)
+        """
+        scheme = Scheme.of(leave_out, block)
+        steps = self._steps("leads", leads)
+        return lim_hindcast.cross_validate(
+            self._fit, self.lag, field, target, steps, scheme, max_memory
+        )
 
     def growth(self, leads: Spans | None = None) -> xr.DataArray:
         """The most that a state's area-weighted variance can grow, without noise, in each lead.
@@ -459,7 +503,8 @@ def lim(self: Modes, lag: Span = 1, n_modes: int | None = None) -> LinearInverse
     steps = whole_steps("lag", lag, fit.samples)
     starts = fit.samples.windows(0, steps, fit.valid)
     states = fit.series.astype(float)
-    return LinearInverseModel(modes, Dynamics.fit(states, starts, steps, _sizes(fit), fit.divisor))
+    model = Dynamics.fit(states, starts, steps, _sizes(fit), fit.divisor)
+    return LinearInverseModel(modes, model.checked())
 
 
 def _sizes(fit: Decomposition) -> np.ndarray:

@@ -117,8 +117,10 @@ def pops_of(eofs: Decomposition, model: Dynamics) -> POPModes:
         next_variance=np.nan,
         details={"lag": model.lag, "EOFs": eofs.n_modes},
     )
+    # Adding zero turns -0j into 0j, so that a negative real value has the phase 180, never -180.
+    fit = fit.with_default_signs().with_maps(lambda maps: maps + 0j)
     periods = dynamics.periods(eigenvalues, model.lag)
-    return POPModes(fit.with_default_signs(), periods, dynamics.decay_times(eigenvalues, model.lag))
+    return POPModes(fit, periods, dynamics.decay_times(eigenvalues, model.lag))
 
 
 def timescales(periods: np.ndarray, decay_times: np.ndarray, units: str) -> pd.DataFrame:

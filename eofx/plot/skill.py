@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import xarray as xr
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-from eofx.plot import groups, layout, pages
+from eofx.plot import colours, groups, layout, pages, text
 from eofx.plot.options import Style
 
 _N_SCORES = 3  # side by side, unless the maps are wide
+_CHART_HEIGHT = 2.3  # inches
 _MARGINS = 0.7  # inches, for the titles and the colour bars
 
 
@@ -25,4 +28,29 @@ def page(maps: Sequence[xr.DataArray], title: str | None, style: Mapping[str, An
         axes = layout.new_figure(layout.PAGE_WIDTH, height).subplots(1, _N_SCORES)
     figure = pages.draw(parts, axes, title)
     assert isinstance(figure, Figure)
+    return figure
+
+
+def by_lead(
+    scores: Sequence[xr.DataArray], persistence: Sequence[xr.DataArray], title: str | None
+) -> Figure:
+    """Three scores of each series, score after score; the first two beside persistence's."""
+    n_series = len(scores) // _N_SCORES
+    figure = layout.new_figure(layout.PAGE_WIDTH, _CHART_HEIGHT * n_series)
+    axes = figure.subplots(n_series, _N_SCORES, squeeze=False)
+    for ax, score, yardstick in zip_longest(axes.T.ravel(), scores, persistence):
+        ours = score.sortby("lead")
+        ax.plot(ours["lead"], ours, ".-", color=colours.NEGATIVE, linewidth=1, label="Model")
+        if yardstick is not None:
+            theirs = yardstick.sortby("lead")
+            ax.plot(theirs["lead"], theirs, ".--", color="0.4", linewidth=1, label="Persistence")
+        ax.axhline(0, color="0.6", linewidth=0.5)
+        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        ax.set_xlabel(text.quantity(score["lead"]), **text.LABEL)
+        ax.set_ylabel(text.quantity(score), **text.LABEL)
+        layout.style_axes(ax)
+        layout.set_title(ax, str(score.name or ""))
+    axes[0, 0].legend(fontsize=text.SMALL, frameon=False)
+    layout.finish(layout.flatten(axes))
+    layout.set_figure_title(figure, title)
     return figure

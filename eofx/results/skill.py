@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, Unpack
 
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from eofx.blocks.workspace import Size
+from eofx.coords import roles
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, Space, only
 from eofx.errors import InputError, NotApplicableError
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 CATEGORY = "category"
 _DESCRIPTION = "eofx_skill"  # the attribute that holds, as JSON, all that is not an array
+_OF_PERSISTENCE = ("persistence_correlation", "persistence_rmse")  # in a saved file
 _MAPS = {"correlation": "correlation", "rmse": "RMSE", "rpss": "RPSS"}
 _ODDS = {  # as they are saved
     "gain": "share of a forecast that comes true",
@@ -48,6 +50,13 @@ class Scores(NamedTuple):
     rmse: Field
     rpss: Field
     weights: Field
+
+
+class Persistence(NamedTuple):
+    """The scores of forecasting that the anomalies at the start will last."""
+
+    correlation: Field
+    rmse: Field
 
 
 class Prediction(NamedTuple):
@@ -94,6 +103,7 @@ class Skill:
     _title: str
     _facts: dict[str, str]
     _model: Model | None = None
+    _persistence: Persistence | None = None
 
     _kind: ClassVar[str] = "skill"
 
@@ -130,6 +140,11 @@ class Skill:
     def rpss(self) -> Field:
         """The ranked probability skill score: 1 is perfect, and 0 no better than climatology."""
         return self._scores.rpss
+
+    @property
+    def persistence(self) -> Persistence | None:
+        """For an inverse model, the `correlation` and `rmse` of keeping the start's anomalies."""
+        return self._persistence
 
     @property
     def n_modes(self) -> xr.DataArray:
@@ -191,9 +206,12 @@ class Skill:
             >>> pairs = eofx.cca(heights, heights, lag=1)
             >>> figure = pairs.cross_validate(heights, heights, block=13).plot()
         """
-        from eofx.plot.skill import page
+        from eofx.plot.skill import by_lead, page
 
         maps = [array for name in _MAPS for array in _variables(getattr(self, name)).values()]
+        if self._persistence is not None and all(array.dims == ("lead",) for array in maps):
+            yardsticks = [one for score in self._persistence for one in _variables(score).values()]
+            return by_lead(maps, yardsticks, title)
         return page(maps, title, style)
 
     def _summary(self) -> Summary:
@@ -204,11 +222,15 @@ class Skill:
             words = str(name).removeprefix("n_").replace("_", " ").replace("pcs", "PCs")
             facts[words] = str(least) if least == most else f"{least} to {most}, by fold"
 
+        scores = {heading: getattr(self, name) for name, heading in _MAPS.items()}
+        if self._persistence is not None:
+            scores["r, persistence"] = self._persistence.correlation
+            scores["RMSE, persistence"] = self._persistence.rmse
         tables = []
         for variable, weights in _variables(self._scores.weights).items():
             means = {}
-            for name, heading in _MAPS.items():
-                values = _variables(getattr(self, name))[variable].reset_coords(drop=True)
+            for heading, score in scores.items():
+                values = _variables(score)[variable].reset_coords(drop=True)
                 mean = values.weighted(weights.reset_coords(drop=True)).mean(weights.dims)
                 means[f"mean {heading}"] = mean.expand_dims(target=[variable or "unnamed"])
             tables.append(xr.Dataset(means).to_dataframe().map("{:.3g}".format).reset_index())
@@ -218,7 +240,10 @@ class Skill:
         variables = _variables(self.correlation)
         is_dataset = isinstance(self.correlation, xr.Dataset)
         arrays = {}
-        for name, field in self._scores._asdict().items():
+        fields = self._scores._asdict()
+        if self._persistence is not None:
+            fields |= dict(zip(_OF_PERSISTENCE, self._persistence, strict=True))
+        for name, field in fields.items():
             for variable, array in _variables(field).items():
                 arrays[_saved_name(name, variable, is_dataset)] = array
         description = {
@@ -226,6 +251,7 @@ class Skill:
             "facts": self._facts,
             "variables": list(variables),
             "is_dataset": is_dataset,
+            "has_persistence": self._persistence is not None,
             "lag": None if self._model is None else self._model.lag,
         }
         root = xr.Dataset(arrays, attrs={_DESCRIPTION: json.dumps(description)})
@@ -240,31 +266,49 @@ class Skill:
         root = groups["/"]
         description = json.loads(root.attrs[_DESCRIPTION])
         is_dataset = description["is_dataset"]
-        fields: list[Any] = []
-        for name in Scores._fields:
+
+        def read(name: str) -> Any:
             arrays = {
                 variable: root[_saved_name(name, variable, is_dataset)].rename(variable)
                 for variable in description["variables"]
             }
-            fields.append(xr.Dataset(arrays) if is_dataset else next(iter(arrays.values())))
+            return xr.Dataset(arrays) if is_dataset else next(iter(arrays.values()))
+
+        scores = Scores(*map(read, Scores._fields))
+        persistence = None
+        if description.get("has_persistence"):
+            persistence = Persistence(*map(read, _OF_PERSISTENCE))
         model = None
         if description["lag"] is not None:
             target = restore(groups["target"])
             outlook = _read_outlook(target, groups["target"])
             model = Model(restore(groups["predictor"]), target, description["lag"], outlook)
         title = description["title"]
-        return cls(Scores(*fields), groups["folds"], title, description["facts"], model)
+        return cls(scores, groups["folds"], title, description["facts"], model, persistence)
 
 
 def stacked(skills: Sequence[Skill], labels: xr.DataArray) -> Skill:
     """Hindcasts from the same folds, along the dimension of `labels`, such as `lead`."""
     first = skills[0]
     fields = {
-        name: xr.concat([getattr(one, name) for one in skills], labels, join="exact")
+        name: _as_valid(xr.concat([getattr(one, name) for one in skills], labels, join="exact"))
         for name in Scores._fields
         if name != "weights"
     }
-    return Skill(first._scores._replace(**fields), first.counts, first._title, first._facts)
+    joined = replace(first, _scores=first._scores._replace(**fields), _model=None)
+    if first._persistence is None:
+        return joined
+    by_score = zip(*(one._persistence or () for one in skills), strict=True)
+    persistence = Persistence(*(xr.concat(each, labels, join="exact") for each in by_score))
+    return replace(joined, _persistence=persistence)
+
+
+def _as_valid(field: Field) -> Field:
+    """Beside a lead, a time axis could otherwise be taken for the starts."""
+    for dim in roles.time_dims(field)[:1]:
+        if roles.holds_dates(field[dim].variable) and roles.VALID_TIME not in field.coords:
+            return field.assign_coords({roles.VALID_TIME: (dim, field[dim].values)})
+    return field
 
 
 def labelled_forecast(

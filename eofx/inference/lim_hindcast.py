@@ -1,0 +1,174 @@
+"""Cross-validated forecasts of a linear inverse model, beside those of persistence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from eofx.blocks.workspace import Size, Workspace, workspace
+from eofx.coords import align
+from eofx.coords.decode import Field
+from eofx.coords.labels import Samples
+from eofx.errors import InputError, concerning
+from eofx.inference.cross_validation import apart, facts_of, names_of
+from eofx.inference.refit import Forecast, Pcs, Record, Refit, check_steps_like, selection_like
+from eofx.inference.verification import Verification, count_table
+from eofx.linalg.dynamics import Dynamics
+from eofx.preprocess import ahead, two_fields
+from eofx.preprocess.select import Selection, select
+from eofx.preprocess.weights import raw_weights
+from eofx.results.decomposition import Decomposition
+from eofx.results.skill import Skill, stacked
+from eofx.stats import folds
+from eofx.stats.folds import Fold, Scheme
+
+_TARGET = "For the target"
+
+
+def cross_validate(
+    fit: Decomposition,
+    lag: int,
+    field: Field,
+    target: Field | None,
+    leads: Sequence[int],
+    scheme: Scheme,
+    max_memory: Size,
+) -> Skill:
+    """Forecast the field, or the target through its regression on the PCs of the same step."""
+    _check_unfiltered(fit)
+    with workspace(max_memory or fit.preprocessor.options.max_memory) as work:
+        state, judged = _records(fit, field, target, work)
+        samples = state.samples
+        rows = np.flatnonzero(state.valid & judged.valid)
+        all_folds = scheme.folds(state.years, rows)
+        by_fold = [[_targets(samples, fold, lead) for lead in leads] for fold in all_folds]
+        _check_leads(leads, by_fold)
+
+        verifications = Verification.with_persistence(judged, len(leads))
+        counts = []
+        for fold, targets in zip(all_folds, by_fold, strict=True):
+            starts = [own - lead for own, lead in zip(targets, leads, strict=True)]
+            with_starts = fold._replace(test=np.unique(np.concatenate([fold.test, *starts])))
+            ours = state.refit(apart(with_starts, state, judged))
+            theirs = ours if judged is state else judged.refit(ours.fold)
+            all_pcs = _pcs(ours, fit.n_modes)
+            with concerning(f"Without the fold of {state.years[fold.test].min()}"):
+                _verify(theirs, all_pcs, lag, dict(zip(leads, targets, strict=True)), verifications)
+            counts.append(len(all_pcs[0].variances))
+
+        title = f"Cross-validated inverse model of {names_of(state)}"
+        if target is not None:
+            title += f", scored on {names_of(judged)}"
+        facts = facts_of(scheme, judged, len(all_folds))
+        labels = ahead.lead_coordinate(leads, samples)
+        facts["lag"] = f"{lag} ({labels.attrs['units']})"
+        table = count_table(state, all_folds, n_modes=counts)
+        skills = [verification.skill(title, facts, table) for verification in verifications]
+    return stacked(skills, xr.DataArray(labels, name="lead"))
+
+
+def _verify(
+    judged: Refit,
+    all_pcs: list[Pcs],
+    lag: int,
+    targets: dict[int, np.ndarray],
+    verifications: Sequence[Verification],
+) -> None:
+    """Fit one fold's model, and add its forecasts of the `targets` of each lead."""
+    samples = judged.record.samples
+    own, *inner = all_pcs
+    model = _dynamics(samples, own, lag).checked()
+    inner_models = [_dynamics(samples, pcs, lag) for pcs in inner]
+    for (lead, rows), verification in zip(targets.items(), verifications, strict=True):
+        trials = [
+            _forecast(pcs, inner_model, _targets(samples, pcs.fold, lead), lead)
+            for pcs, inner_model in zip(inner, inner_models, strict=True)
+        ]
+        forecast = _forecast(own, model, rows, lead)
+        verification.add(judged, forecast, [trial for trial in trials if trial.rows.size])
+        made = rows[~np.isnan(forecast.series[:, 0])]
+        verification.add_persistence(judged, made - lead, made)
+
+
+def _records(
+    fit: Decomposition, field: Field, target: Field | None, work: Workspace
+) -> tuple[Record, Record]:
+    """The field that gives the state, and that which is scored, at the same samples."""
+    if target is None:
+        record = Record.like(fit, field, work)
+        return record, record
+    first, weights = selection_like(fit, field)
+    with concerning(_TARGET):
+        first, second = two_fields.paired(first, _target_like(first, target), 0)
+        check_steps_like(fit, first)
+    half = two_fields.halved(work)
+    state = Record.read(first, weights, half)
+    with concerning(_TARGET):
+        return state, Record.read(second, raw_weights(second), half)
+
+
+def _target_like(state: Selection, target: Field) -> Selection:
+    """With the state's samples and kind of baseline, and cells of its own."""
+    members = state.samples.dims[:-1]
+    if members:
+        target = align.with_members_of(state.samples, target, members)
+    dim = state.samples.dims if members or state.samples.timeline is None else None
+    options = replace(state.options, dim=dim, lat=None, lon=None, missing=None, weights="area")
+    return select(target, options)
+
+
+def _targets(samples: Samples, fold: Fold, lead: int) -> np.ndarray:
+    """The rows to predict whose start, and every step since, is held out too."""
+    return np.intersect1d(fold.test, samples.windows(-lead, 0, _marked(samples, fold.held_out)))
+
+
+def _pcs(refit: Refit, count: int) -> list[Pcs]:
+    """The leading PCs of the fold, then of blocks of its training years, which give the spread."""
+    spectrum = refit.spectrum(count)
+    series = spectrum.series[:, :count]
+    found = [Pcs(refit.fold, series, refit.project(spectrum, series), spectrum.variances[:count])]
+    inner_folds = folds.blocks(refit.record.years, refit.fold.train)
+    for fold, train, test, variances in refit.inner(spectrum, inner_folds):
+        found.append(Pcs(fold, train[:, :count], test[:, :count], variances[:count]))
+    return found
+
+
+def _dynamics(samples: Samples, pcs: Pcs, lag: int) -> Dynamics:
+    """No pair reaches into the years held out."""
+    train = pcs.fold.train
+    states = np.full((len(samples), len(pcs.variances)), np.nan)
+    states[train] = pcs.train
+    starts = samples.windows(0, lag, _marked(samples, train))
+    return Dynamics.fit(states, starts, lag, np.sqrt(pcs.variances), len(train) - 1)
+
+
+def _forecast(pcs: Pcs, model: Dynamics, rows: np.ndarray, lead: int) -> Forecast:
+    initial = pcs.test[np.searchsorted(pcs.fold.test, rows - lead)]
+    return pcs.forecast(rows, initial @ model.over(lead).T)
+
+
+def _marked(samples: Samples, rows: np.ndarray) -> np.ndarray:
+    marked = np.zeros(len(samples), dtype=bool)
+    marked[rows] = True
+    return marked
+
+
+def _check_unfiltered(fit: Decomposition) -> None:
+    if fit.preprocessor.options.needs_neighbours:
+        raise InputError(
+            "The filter mixes later steps into each start, so a forecast would already know its "
+            "target. Fit the modes without lowpass= and highpass=."
+        )
+
+
+def _check_leads(leads: Sequence[int], by_fold: list[list[np.ndarray]]) -> None:
+    for lead, targets in zip(leads, zip(*by_fold, strict=True), strict=True):
+        if not any(rows.size for rows in targets):
+            raise InputError(
+                f"No years that are held out together have an unbroken run from a start to a "
+                f"target {lead} steps later. Give shorter leads, or hold out more years with "
+                "leave_out= or block=."
+            )

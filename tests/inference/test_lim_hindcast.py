@@ -1,0 +1,140 @@
+"""Cross-validation of linear inverse models."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import oracle
+import pytest
+import xarray as xr
+from linear_system import as_field, ornstein_uhlenbeck
+from numpy.testing import assert_allclose
+
+import eofx
+
+TREND = xr.DataArray(np.arange(240) / 100, dims="time")
+FIELD = oracle.field(240, rank=0) + as_field(ornstein_uhlenbeck(240)) + TREND
+BOX = {"lat": (0, 50), "lon": (0, 130)}
+
+
+def by_hand(field, train, lag, lead):
+    """From every start: the forecast of 3 PCs and of persistence, for the step `lead` later."""
+    values = field.values.reshape(len(field), -1)
+    design = np.c_[np.eye(12)[field.time.dt.month - 1], np.arange(len(field))]
+    climate = design @ np.linalg.lstsq(design[train], values[train], rcond=None)[0]
+    anomalies = values - climate
+    roots = np.sqrt(oracle.coslat(field).ravel())
+    eofs = np.linalg.svd(anomalies[train] * roots, full_matrices=False)[2][:3]
+    pcs = anomalies * roots @ eofs.T
+    starts = np.array([row for row in range(len(field) - lag) if train[row : row + lag + 1].all()])
+    step = np.linalg.lstsq(pcs[starts], pcs[starts + lag], rcond=None)[0]
+    forecast = pcs @ np.linalg.matrix_power(step, lead // lag) @ eofs / roots
+    return [np.roll(each, lead, axis=0) + climate for each in (forecast, anomalies)]
+
+
+def test_each_fold_is_a_whole_analysis_of_the_other_years(tmp_path):
+    modes = FIELD.eof.fit(3, detrend=True)
+    skill = modes.lim(2).cross_validate(FIELD, [2, "4 months"], block=5)
+    expected = np.full((2, 240, 54), np.nan)
+    for first in range(0, 240, 60):
+        train = np.arange(240) // 60 != first // 60
+        rows = slice(first + 4, first + 60)
+        expected[:, rows] = np.array(by_hand(FIELD, train, 2, 4))[:, rows]
+    ours, persisted = expected.reshape(2, *FIELD.shape)
+    assert_allclose(skill.prediction.sel(lead=4), ours, atol=1e-6)
+
+    observed = FIELD.eof.anomalies(detrend=True)
+    for scores, predicted in ((skill, ours), (skill.persistence, persisted)):
+        errors = predicted - FIELD
+        assert_allclose(scores.rmse.sel(lead=4), np.sqrt((errors**2).mean("time")), rtol=1e-6)
+        correlation = xr.corr(observed + errors, observed, "time")
+        assert_allclose(scores.correlation.sel(lead=4), correlation, atol=1e-6)
+    assert (skill.rmse < skill.persistence.rmse).mean() > 0.9
+
+    box = modes.lim(2).cross_validate(FIELD, 4, target=FIELD.eof.area_mean(**BOX), block=5)
+    assert_allclose(box.prediction[0], skill.prediction[1].eof.area_mean(**BOX), atol=1e-6)
+    # The hindcast's time is that for which it is valid.
+    pcs = modes.project(skill.prediction[:, 4:60]).sel(lead=4)
+    assert_allclose(pcs, modes.project(FIELD.copy(data=ours)[4:60]), atol=1e-6)
+
+    skill.save(tmp_path / "skill.nc")
+    loaded = eofx.load(tmp_path / "skill.nc")
+    assert repr(loaded) == repr(skill)
+    xr.testing.assert_identical(loaded.persistence.rmse, skill.persistence.rmse)
+    assert box.plot().axes
+    plt.close("all")
+
+
+@pytest.mark.parametrize(
+    ("options", "scheme", "has_gaps"),
+    [
+        ({"detrend": True}, {"leave_out": 3}, False),
+        ({"standardize": "monthly", "months": "ONDJFM"}, {"block": 4}, False),
+        ({}, {"block": 5}, True),
+    ],
+    ids=["windows", "scaled winters", "gaps"],
+)
+def test_changing_a_target_changes_nothing_in_its_forecast(options, scheme, has_gaps):
+    field = FIELD[:144, ::2, ::3]
+    if has_gaps:
+        field = field.where(np.random.default_rng(0).random(field.shape) > 0.02)
+    changed = field.copy()
+    changed.loc["1987-01":"1987-03"] += 20 * field.lat / 75  # all that follows the start
+    before, after = (
+        one.eof.fit(3, **options).lim().cross_validate(one, 3, **scheme).probability
+        for one in (field, changed)
+    )
+    same = {"time": slice("1987-01", "1987-03")}
+    assert before.sel(same).notnull().all()
+    assert_allclose(after.sel(same), before.sel(same), atol=1e-7)
+    assert abs(after - before).max() > 0.1
+
+
+def test_members_are_held_out_together_and_probabilities_are_reliable():
+    runs = [as_field(ornstein_uhlenbeck(360, seed))[:, 2, :4] for seed in range(6)]
+    runs = xr.concat(runs, "member")
+    lim = runs.eof.fit(3, dim=("member", "time"), ensemble="shared").lim()
+    skill = lim.cross_validate(runs, 4, block=6)
+    assert (skill.prediction.count("time") == 360 - 5 * 4).all()
+    chance = skill.probability.sel(category="above").values
+    happened = skill.category.values == 1
+    for lowest in (0, 0.25, 0.5, 0.75):
+        chosen = (chance >= lowest) & (chance < lowest + 0.25)
+        assert happened[chosen].mean() == pytest.approx(chance[chosen].mean(), abs=0.04)
+    assert skill.rpss.mean() > 0.2
+
+
+def test_noise_has_no_skill():
+    noise = FIELD.copy(data=np.random.default_rng(0).normal(size=FIELD.shape))
+    skill = noise.eof.fit(10).lim().cross_validate(noise, 1, block=4)
+    assert skill.correlation.mean() < 0.02
+    assert skill.rpss.mean() < 0.01
+
+
+def test_refusals():
+    with pytest.raises(eofx.InputError, match="already know its target"):
+        FIELD.eof.fit(3, lowpass="6 months").lim().cross_validate(FIELD)
+    lim = FIELD.eof.fit(3, detrend=True).lim()
+    with pytest.raises(eofx.InputError, match="target 12 steps later"):
+        lim.cross_validate(FIELD, [3, 12], leave_out=1)
+    with pytest.raises(eofx.InputError, match="For the target"):
+        lim.cross_validate(FIELD, target=FIELD[:, 0, 0].eof.anomalies(season="DJF"))
+
+
+def test_nino_34(shared):
+    sst = eofx.open(shared / "sst/cobe2_sst_monthly_global_2deg_1950-2009.nc")
+    sst = sst.sel(lat=slice(20, -20), lon=slice(30, 290)).load()
+
+    def scores(field, leads, **options):
+        nino = field.eof.area_mean(lat=(-5, 5), lon=(190, 240))
+        lim = field.eof.fit(20, **options).lim()
+        return lim.cross_validate(field, leads, target=nino, block=10)
+
+    # The reference takes its climatology and trend from all years.
+    anomalies = sst.eof.anomalies(detrend=True)
+    loose = scores(anomalies, [3, 6, 9, 12], climatology=None, center=False)
+    assert_allclose(loose.correlation, [0.852, 0.615, 0.439, 0.320], atol=0.001)
+    assert_allclose(loose.persistence.correlation, [0.769, 0.419, 0.101, -0.103], atol=0.001)
+    assert_allclose([loose.rmse[1], loose.persistence.rmse[1]], [0.655, 0.881], atol=0.001)
+    assert loose.prediction[1].count() == 684
+
+    strict = scores(sst, 6, detrend=True)
+    assert strict.persistence.correlation[0] + 0.15 < strict.correlation[0] < loose.correlation[1]
