@@ -1,11 +1,12 @@
-"""Forecasts: cross-validated CCA, against a loop that fits xeofs in each fold.
+"""Forecasts: cross-validated CCA, against a loop that fits xeofs in each fold; and POPs.
 
 The loop gives predictions only. eofx also gives probabilities, from five more fits in each fold.
 """
 
 import numpy as np
+import peers
 import xarray as xr
-from fields import Spec, make
+from fields import Spec, cached, make
 from harness import Case
 
 import eofx
@@ -20,6 +21,8 @@ SEASONAL = [
     (Spec(60, 181, 720), True),
     (Spec(60, 181, 720), False),
 ]
+POP_SIZES = [Spec(900, 29, 144), Spec(1020, 91, 180)]
+POP_PCS = 10
 
 
 def yearly_halves(spec):
@@ -64,6 +67,28 @@ def cross_validation_case(spec, standardize):
     return Case(title, yearly_halves(spec), contenders, spec.nbytes)
 
 
+def pops_with_eofx(da):
+    pops = eofx.fit(da, POP_PCS).lim().pops
+    pops.patterns, pops.pcs  # noqa: B018
+    return f"longest decay {pops.decay_time.max():.3f}"
+
+
+def pops_with_xeofs(da, **options):
+    import xeofs
+
+    model = xeofs.single.POP(POP_PCS, use_coslat=True, random_state=0, **options)
+    model.fit(peers.anomalies(da), "time")
+    model.components(), model.scores()
+    return f"longest decay {model.damping_times().max():.3f}"
+
+
 def cases():
+    for spec in POP_SIZES:
+        contenders = {
+            "eofx": pops_with_eofx,
+            "xeofs": lambda da: pops_with_xeofs(da, n_pca_modes=POP_PCS),
+            "xeofs with its default PCs (other POPs)": pops_with_xeofs,
+        }
+        yield Case(f"POP of {POP_PCS} PCs, {spec}", cached(spec), contenders, spec.nbytes)
     for spec, standardize in SEASONAL:
         yield cross_validation_case(spec, standardize)

@@ -43,6 +43,7 @@ def cross_validate(
         state, judged = _records(fit, field, target, work)
         samples = state.samples
         rows = np.flatnonzero(state.valid & judged.valid)
+        _check_same_months(fit, samples, rows)
         all_folds = scheme.folds(state.years, rows)
         by_fold = [[_targets(samples, fold, lead) for lead in leads] for fold in all_folds]
         _check_leads(leads, by_fold)
@@ -161,6 +162,20 @@ def _check_unfiltered(fit: Decomposition) -> None:
         raise InputError(
             "The filter mixes later steps into each start, so a forecast would already know its "
             "target. Fit the modes without lowpass= and highpass=."
+        )
+
+
+def _check_same_months(fit: Decomposition, samples: Samples, rows: np.ndarray) -> None:
+    """Pairs from some months alone would make another model than the one to be judged."""
+    fitted = fit.samples
+    if fitted.timeline is None or samples.timeline is None:
+        return
+    months = samples.tile(samples.timeline.month)[rows]
+    absent = np.setdiff1d(fitted.tile(fitted.timeline.month)[fit.valid], months)
+    if absent.size:
+        raise InputError(
+            f"The model was fitted to the months {absent.tolist()} too, which the field or the "
+            "target lacks. Give them, and select from the hindcast afterwards."
         )
 
 

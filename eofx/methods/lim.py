@@ -540,6 +540,8 @@ def _of_modes(patterns: F, numbers: np.ndarray) -> F:
 
 def _spread_of(patterns: xr.DataArray, covariances: np.ndarray, lead: xr.Variable) -> xr.DataArray:
     """sqrt(pᵀ E p) for each cell's p and each lead's E."""
+    if patterns.dtype.kind == "c":
+        raise InputError("patterns= must be real: those of the EOFs, not of the POPs.")
     by_cell = patterns.transpose(..., "mode").values.astype(float)
     variances = np.array([np.vecdot(by_cell @ errors, by_cell) for errors in covariances])
     grid = patterns.drop_vars([n for n, c in patterns.coords.items() if "mode" in c.dims])

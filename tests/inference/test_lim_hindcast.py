@@ -115,6 +115,8 @@ def test_refusals():
     lim = FIELD.eof.fit(3, detrend=True).lim()
     with pytest.raises(eofx.InputError, match="target 12 steps later"):
         lim.cross_validate(FIELD, [3, 12], leave_out=1)
+    with pytest.raises(eofx.InputError, match=r"months \[11, 12\] too"):
+        lim.cross_validate(FIELD, target=FIELD[:, 0, 0].where(FIELD.time.dt.month < 11))
     with pytest.raises(eofx.InputError, match="For the target"):
         lim.cross_validate(FIELD, target=FIELD[:, 0, 0].eof.anomalies(season="DJF"))
 

@@ -97,6 +97,7 @@ def test_lags_may_be_spans_and_the_state_fewer_pcs():
         (lambda: LIM.forecast(FIELD, []), "is empty"),
         (lambda: LIM.forecast(FIELD.expand_dims(lead=[1, 2])), "leads of its own"),
         (lambda: LIM.spread(3, MODES.patterns[:2]), "each mode from 1 to 3"),
+        (lambda: LIM.spread(3, 1j * MODES.patterns), "must be real"),
         (lambda: MODES.lim(2).tau_test([3]), "whole multiples"),
         (lambda: LIM.tau_test([359]), "1 unbroken pairs"),
     ],
