@@ -1,7 +1,7 @@
 """The commands. They read arguments, forward to eofx's functions and write the results."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Exit, Option, Typer
 
@@ -89,18 +89,45 @@ def project(
     anomalies: Annotated[
         bool, Option("--anomalies", help="The files hold anomalies already.")
     ] = False,
+    climatology: Annotated[
+        str,
+        Option(
+            metavar="fitted|own|FILE",
+            help="Whose climatology to remove. FILE, or a pattern in quotes, is a hindcast or a "
+            "longer record.",
+        ),
+    ] = "fitted",
+    regrid: Annotated[bool, Option("--regrid", help="Regrid to the grid of the modes.")] = False,
+    average: Annotated[
+        bool, Option(" /--no-average", show_default=False, help="Keep days on a monthly pattern.")
+    ] = True,
+    months: Annotated[
+        Literal["year"] | None, Option(help="Give all months, on a pattern of some.")
+    ] = None,
     output: arg.Output = None,
     force: arg.Force = False,
 ) -> None:
-    """Write the PCs of other data, as CSV or, if the output ends in .nc, as NetCDF."""
-    outputs.check([output], inputs.paths(modes, *files, sites), force)
+    """Write the PCs of other data or of forecasts, as CSV or, for an output in .nc, as NetCDF."""
+    record = None if climatology in ("fitted", "own") else climatology
+    outputs.check([output], inputs.paths(modes, *files, sites, record), force)
     fitted = inputs.modes(modes)
     reading = inputs.index_options(None, None, missing, dayfirst, decimal, calendar, encoding)
     inputs.check_unused(reading, files)
     table = tables.Options(sites, site, site_column, reading)
     field = inputs.field(files, var, sel, years, means_of, table)
-    codes = parsing.codes(fill_value, "--fill-value")
-    pcs = fitted.project(field, anomalies=anomalies, missing=codes, max_memory=max_memory)
+    source: Any = climatology
+    if record:
+        source = inputs.field([record], var, sel, None, means_of, table)
+    pcs = fitted.project(
+        field,
+        anomalies=anomalies,
+        climatology=source,
+        regrid=regrid,
+        average=average,
+        months=months,
+        missing=parsing.codes(fill_value, "--fill-value"),
+        max_memory=max_memory,
+    )
     outputs.series(pcs, output)
 
 

@@ -16,19 +16,23 @@ from eofx.errors import InputError
 
 class ValidSteps(NamedTuple):
     timeline: Timeline  # every step of any start, once, in order
-    index: np.ndarray  # type: ignore[assignment]  # (starts, leads), into it; -1 for no step
+    places: np.ndarray  # (starts, leads), in it; -1 for no step
     stamps: np.ndarray  # (starts, leads): keys that lie inside the steps
 
 
 def valid_steps(
-    valid: np.ndarray, lead: xr.Variable, name: Hashable, attrs: Mapping[Any, Any], like: Timeline
+    valid: np.ndarray,
+    lead: xr.Variable,
+    name: Hashable,
+    attrs: Mapping[Any, Any],
+    like: Timeline | None,
 ) -> ValidSteps:
     """From dates over starts and leads. `like` lends its step where a lone lead shows none."""
     keys = stamp_keys(xr.Variable("step", valid.ravel()), "valid_time")
     assert keys is not None
     keys = keys.reshape(valid.shape)
     calendar = calendars.calendar_of(valid)
-    if np.unique(keys[0]).size < keys.shape[1]:
+    if np.unique(keys[0]).size < lead.size:
         raise InputError(
             f"Several labels of {name!r} are valid at the same time. Keep each once, or state "
             "their units in days."
@@ -47,7 +51,7 @@ def valid_steps(
 
     distinct, index = _distinct(keys, np.ones(keys.shape, dtype=bool))
     months, earlier = leads.months_averaged(lead, name)
-    if months and (lead.size > 1 or months > 1 or like.step == "monthly"):
+    if months and (lead.size > 1 or months > 1 or (like and like.step == "monthly")):
         return ValidSteps(_months(distinct, months, earlier, calendar), index, keys)
     record = keys[0] if lead.size > 1 else distinct
     coords = xr.Dataset(coords={"time": calendars.to_dates(record, valid)})

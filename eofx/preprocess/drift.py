@@ -42,10 +42,10 @@ class Drift:
     base: np.ndarray  # (rows,): those that the means are taken over
 
     def fit(self, values: np.ndarray, earlier: Parameters) -> tuple[np.ndarray, Parameters]:
-        parameters = self.learn(values)
+        parameters = self._learn(values)
         return self.transform(values, parameters), parameters
 
-    def learn(self, values: np.ndarray) -> Parameters:
+    def _learn(self, values: np.ndarray) -> Parameters:
         origin = np.fmax.reduce(values, axis=0)  # the bulk goes before any sum
         rest = values - origin
         gaps = np.isnan(rest)

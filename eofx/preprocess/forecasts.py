@@ -131,7 +131,7 @@ class Forecast:
         stamps = first[axes.valid].variable.to_base_variable().set_dims(sizes).values
         lead = first[axes.lead].variable
         steps = valid_steps(stamps, lead, axes.lead, first.attrs, like.of_lone_step)
-        cases = _cases(like, steps.timeline, steps.index)
+        cases = _cases(like, steps.timeline, steps.places)
 
         reading = Sampling.of(np.unique(cases.leads.steps))
         space = preprocessor.space

@@ -10,11 +10,11 @@ import numpy as np
 import xarray as xr
 
 from eofx import validation
-from eofx.blocks.matrix import Matrix, PanelResult, sweep
+from eofx.blocks.matrix import Matrix
 from eofx.blocks.workspace import Size, workspace
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples
-from eofx.errors import InputError, argument
+from eofx.errors import InputError, argument, concerning
 from eofx.preprocess import drift, finer_steps, forecasts, own_climatology
 from eofx.preprocess.conform import Like, conform
 from eofx.preprocess.forecasts import Forecast
@@ -22,11 +22,11 @@ from eofx.preprocess.options import Missing
 from eofx.preprocess.own_climatology import Refitted
 from eofx.preprocess.placement import Placement
 from eofx.preprocess.preprocessor import Pipeline, Preprocessor
-from eofx.preprocess.screening import screened
 from eofx.preprocess.select import Rows, Selection
-from eofx.preprocess.steps import AS_ANOMALIES, Centre, Scale
+from eofx.preprocess.steps import AS_ANOMALIES, Centre, Parameters, Scale
 
 Source = Literal["fitted", "own"] | Field
+_REFERENCE = "For the climatology"
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,7 @@ def prepare_record(
         scaling = _scaling(fitted, placement, planned.options.base_period)
 
         def own_steps(raw: Matrix) -> Steps:
-            own = planned.settled(raw, own_rows, used).pipeline(own_rows, fitting=True)
+            own = own_climatology.fitting(planned.settled(raw, own_rows, used), own_rows)
             return Steps(Pipeline((Refitted(own), *scaling.steps)), fitted.parameters)
 
         return Prepared(selection, own_rows, samples, own_steps)
@@ -150,7 +150,8 @@ def _known_steps(
     """With the climatology of the fit or of the reference. Without `rows`, from the samples on."""
     source = fitted.without_baseline() if options.anomalies else fitted
     if options.reference is not None:
-        source = _learned(fitted, options.reference, used, options)
+        with concerning(_REFERENCE):
+            source = _learned(fitted, options.reference, used, options)
     source = finer_steps.for_steps(source, placement.periods)
     at_samples = placement.pipeline(source.without_ensemble_mean())
     pipeline = at_samples if rows is None else source.pipeline(rows)
@@ -191,7 +192,10 @@ def _learned(
     selection, rows = conform(fitted, reference, used, options.like(fitted))
     planned, rows = own_climatology.plan(fitted, selection, rows)
     with workspace(options.max_memory) as work:
-        return planned.fit(selection.read(rows, work), rows, used, keep=False).preprocessor
+        raw = selection.read(rows, work)
+        settled = planned.settled(raw, rows, used)
+        found = own_climatology.learned(own_climatology.fitting(settled, rows), raw, selection)
+    return replace(settled, parameters=found)
 
 
 def _hindcast(
@@ -205,21 +209,15 @@ def _hindcast(
     axes = forecasts.axes_of(fitted, reference)
     if axes is None or forecasts.is_analysis(reference, axes):
         return None
-    return Forecast.of(fitted, reference, axes, used, like)
+    with concerning(_REFERENCE):
+        return Forecast.of(fitted, reference, axes, used, like)
 
 
-def _learned_drift(hindcast: Forecast, step: drift.Drift, max_memory: Size) -> dict:
-    average = hindcast.average
+def _learned_drift(hindcast: Forecast, step: drift.Drift, max_memory: Size) -> Parameters:
     selection = hindcast.selection
-
-    def kernel(raw: np.ndarray) -> PanelResult:
-        found = step.learn(average.transform(raw, {}))
-        return PanelResult(0.0, {name: terms.astype(raw.dtype) for name, terms in found.items()})
-
     with workspace(max_memory) as work:
         raw = selection.read(hindcast.rows, work)
-        raw = screened(raw, selection.space, selection.options.missing)
-        return sweep(raw, kernel, label="Drift").by_column
+        return own_climatology.learned(Pipeline((hindcast.average, step)), raw, selection)
 
 
 def _lacks_cycle_within(fitted: Preprocessor, samples: Samples) -> bool:

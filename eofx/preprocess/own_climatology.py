@@ -8,13 +8,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
+from eofx.blocks.matrix import Matrix, PanelResult, sweep
 from eofx.coords.labels import Samples
 from eofx.coords.spans import Spacing
 from eofx.errors import Advice, InputError
+from eofx.linalg.regression import squares_and_gaps
 from eofx.preprocess.options import Climatology, Options
 from eofx.preprocess.preprocessor import Pipeline, Preprocessor
+from eofx.preprocess.screening import check_finite, screened
 from eofx.preprocess.select import Rows, Selection
-from eofx.preprocess.steps import Cycle, Parameters, Step
+from eofx.preprocess.steps import MAGNITUDE, Centre, Cycle, Parameters, Step
 
 FEWEST_YEARS = 3  # the anomalies of two years are each other's opposite, whatever happened
 OWN = Advice("climatology='own'", "--climatology own")
@@ -61,6 +64,28 @@ def plan(fitted: Preprocessor, selection: Selection, rows: Rows) -> tuple[Prepro
     cycle = Cycle.of(options.climatology, rows.record)
     options = replace(options, climatology=cycle.kind)
     return Preprocessor(options, rows.samples, fitted.space, cycle, Spacing.of(rows.record)), rows
+
+
+def fitting(planned: Preprocessor, rows: Rows) -> Pipeline:
+    """The steps that learn the climatology. Gaps are never filled, so none waits for that."""
+    *steps, centring = planned.pipeline(rows, fitting=True).steps
+    assert isinstance(centring, Centre)
+    return Pipeline((*steps, replace(centring, fills_gaps=False)))
+
+
+def learned(pipeline: Pipeline, raw: Matrix, selection: Selection) -> Parameters:
+    """The parameters that the steps find in the values."""
+
+    def kernel(panel: np.ndarray) -> PanelResult:
+        with np.errstate(invalid="ignore", over="ignore"):
+            values, found = pipeline.fit(panel)
+            squares, gaps = squares_and_gaps(values)
+        check_finite(panel, squares, has_gaps=gaps is not None)
+        found.pop(MAGNITUDE, None)
+        return PanelResult(0.0, found)
+
+    watched = screened(raw, selection.space, selection.options.missing)
+    return sweep(watched, kernel, label="Climatology").by_column
 
 
 def covered_period(options: Options, years: np.ndarray) -> tuple[int, int] | None:

@@ -233,6 +233,7 @@ class Centre:
     """Remove the mean. A cell with gaps keeps it until they are filled."""
 
     needed: bool = True  # False where the steps before leave a mean of zero anyway
+    fills_gaps: bool = True  # False where they stay, so that the mean is that of the rest
 
     def fit(self, values: np.ndarray, earlier: Parameters) -> tuple[np.ndarray, Parameters]:
         mean = np.zeros((1, values.shape[1]), values.dtype)
@@ -243,7 +244,8 @@ class Centre:
         is_centred = (np.abs(rough_mean) <= rounding).all()  # as harmonics mostly leave it
         if not is_centred:
             values = _writable(values)
-            complete = as_slice(np.flatnonzero(~np.isnan(rough_mean)))
+            waits = np.isnan(rough_mean) & self.fills_gaps
+            complete = as_slice(np.flatnonzero(~waits))
             block = values[:, complete]
             mean[:, complete] = regress_out(Regressors.mean(len(block)), block, block)
             values[:, complete] = block

@@ -348,7 +348,11 @@ CASES = [
     # Projections
     Case(project, "near zero", {"data": ANOMALIES}, {"anomalies": True}, pcs),
     Case(project, "raw values", {"anomalies": True}, {"anomalies": OUT}, pcs),
-    Case(project, "not plausible", {"data": F + 900}, {"data": ANOMALIES, "anomalies": True}, pcs),
+    Case(project, "not plausible", {"data": F + 900}, {"climatology": "own"}, pcs),
+    Case(project, "no climatology left", {"anomalies": True, "climatology": "own"},
+         {"anomalies": OUT}, pcs),
+    Case(project, "too short", {"data": F[:12] + 900, "climatology": "own"},
+         {"climatology": F + 900}, lambda: pcs()[:12]),
     Case(project, "do not match", {"data": F[::12]}, {"means_of": "month"}, lambda: pcs()[::12]),
     Case(project, "do not match them", {"modes": lambda: WINTERS.eof.fit(2)},
          {"modes": lambda: WINTERS.eof.means_of("DJF").eof.fit(2)}, lambda: pcs(WINTERS)),
@@ -800,6 +804,14 @@ ELSEWHERE = {
     ],
     "preprocess/test_members.py": ["ensembles._unknown_member", "ensembles.check_not_stacked"],
     "preprocess/test_real_values.py": ["screening._dilution_refusal"],
+    "results/test_forecasts.py": [
+        *("drift._check_enough_years", "forecasts._cases", "projector._forecast"),
+        "projector._keeps_leads",
+    ],
+    "results/test_other_climates.py": [
+        *("finer_steps.for_steps", "projector._no_other_months", "projector._check_applicable"),
+        "projector._has_all_months",
+    ],
     "results/test_new_data.py": ["steps._check_within_reach", "projection._check_covers_domain"],
     "stats/test_composites.py": ["composites._too_few"],
     "stats/test_trends.py": ["trends._time_of"],
@@ -812,6 +824,7 @@ ELSEWHERE = {
     ],
 }
 ADVISERS = {"Advice", "argument", "selecting_one", "stating_means_of", "AS_ANOMALIES"}
+ADVISERS |= {"OWN", "FROM_RECORD", "FROM_HINDCAST", "UNAVERAGED"}
 
 
 def functions_with_advice():

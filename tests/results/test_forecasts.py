@@ -8,6 +8,7 @@ import xarray as xr
 from oracle import field
 
 import eofx
+from eofx.cli import main
 
 CYCLE = 5 * np.cos(np.arange(120) * np.pi / 6)[:, None, None]
 DA = field(lat=[10, 30, 50], lon=[0, 10, 20, 30]) + CYCLE
@@ -15,13 +16,13 @@ CONVENTIONS = ["cf", "cfgrib", "cfgrib months", "iri", "climpred"]
 
 
 def hindcast(observed, firsts, n_leads, drift=0.0, units="months"):
-    """Perfect but for a drift, which grows with the lead. The two members differ by a constant."""
+    """Perfect but for a drift, which grows with the lead. It has two equal members."""
     steps = xr.DataArray(np.add.outer(firsts, np.arange(n_leads)), dims=("init", "lead"))
     starts = observed.time.values[firsts]
     values = observed.drop_vars("time").isel(time=steps)
     values = values.assign_coords(init=starts, lead=("lead", range(n_leads), {"units": units}))
     bias = drift * (1 + values.lead) * (2 + np.cos(values.init.dt.month)) * np.sin(values.lat)
-    members = xr.concat([values + bias.astype(values.dtype)] * 2, "member")
+    members = xr.concat([values + bias.astype(values.dtype).drop_attrs(deep=False)] * 2, "member")
     return members.assign_coords(member=[1, 2]).transpose("init", "member", "lead", ...)
 
 
@@ -122,7 +123,7 @@ def test_a_lone_forecast_takes_the_drift_of_its_hindcast(options):
     np.testing.assert_allclose(found, expected.sel(lead=found.lead), atol=1e-8)
     assert found.init == latest.init
     with pytest.raises(eofx.InputError, match="nothing like the forecast"):
-        modes.project(latest, climatology=past.isel(init=slice(0, None, 12)))
+        modes.project(latest, climatology=past.isel(init=slice(9, None, 12)))
 
 
 def test_missing_members_and_cells_leave_the_drift_right():
@@ -206,6 +207,37 @@ def test_methods_that_need_neighbours_take_one_start():
     with pytest.raises(eofx.InputError, match=r"isel\(init=0\)"):
         modes.project(forecast)
     np.testing.assert_allclose(modes.project(forecast.isel(init=0))[0, :5], modes.pcs[:5])
+
+
+def test_modes_of_internal_variability_take_departures_from_the_ensemble_mean():
+    runs = xr.concat([DA, DA.copy(data=DA.values[::-1])], "member")
+    modes = runs.eof.fit(2, dim=("member", "time"), ensemble="internal")
+    with pytest.raises(eofx.InputError, match="anomalies=True"):
+        modes.project(hindcast(DA, np.arange(3), 2))
+    departures = hindcast(modes.reconstruct()[0].drop_attrs(), np.arange(3), 2)
+    np.testing.assert_allclose(modes.project(departures, anomalies=True)[0, 0], modes.pcs[0, :2])
+
+
+@pytest.mark.parametrize("convention", ["cfgrib", "iri"])
+def test_the_command_takes_forecast_files(convention, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    modes = DA.eof.fit(2)
+    modes.save("modes.nc")
+    past, names = named(hindcast(DA, np.arange(10, 108, 12), 3, drift=1).rename("t"), convention)
+    past.to_netcdf("past.nc")
+    past[-1].to_netcdf("latest.nc")
+    expected = modes.project(past, climatology="own")
+
+    assert not main(["project", "modes.nc", "past.nc", "--climatology", "own", "-o", "pcs.nc"])
+    written = xr.load_dataarray("pcs.nc", decode_timedelta=True)
+    np.testing.assert_allclose(written.transpose(*names, "mode"), expected)
+    np.testing.assert_array_equal(written[names[2]], past[names[2]])
+    assert written.valid_time.dt.month.values.tolist() == [[11, 12, 1]] * 9
+
+    assert not main(["project", "modes.nc", "latest.nc", "--climatology", "past.nc", "-o", "a.csv"])
+    table = pd.read_csv("a.csv")
+    assert list(table) == [*names, "valid_time", "PC1", "PC2"]
+    np.testing.assert_allclose(table.PC2, expected[-1, ..., 1].values.ravel(), rtol=1e-6)
 
 
 def test_other_results_project_forecasts_too():

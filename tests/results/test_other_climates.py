@@ -173,11 +173,16 @@ def test_days_of_all_months_on_a_winter_pattern(days):
 
 def test_a_cycle_that_nothing_tells_is_refused(days):
     raw = days[1]
+    hours = raw[:1461].reindex(time=pd.date_range("2001", periods=2922, freq="12h"), method="ffill")
     monthly = raw.resample(time="MS").mean()
     with pytest.raises(eofx.InputError, match="climatology=record"):
         monthly.eof.fit(2, season="SON").project(raw[-365:], average=False)
     with pytest.raises(eofx.InputError, match="climatology='own'"):
-        monthly.eof.fit(2).project(raw[:9].resample(time="6h").ffill(), average=False)
+        monthly.eof.fit(2).project(hours, average=False)
+    found = monthly.eof.fit(2).project(
+        hours + (hours.time.dt.hour > 0), average=False, climatology="own"
+    )
+    np.testing.assert_allclose(found[::2], found[1::2], atol=0.01)
     with pytest.raises(eofx.InputError, match="average=False"):
         monthly.eof.fit(2, lowpass="4 months").project(raw, average=False)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from eofx.coords import calendars, roles
+from eofx.coords import calendars, leads, roles
 from eofx.coords.calendars import DAY, MONTH
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -47,13 +47,23 @@ def _written(table: dict[str, np.ndarray]) -> str:
 
 def _labels(series: xr.DataArray, dims: list[Hashable]) -> dict[Hashable, xr.Variable]:
     labels = {dim: series[roles.time_coordinate(series, dim) or dim].variable for dim in dims}
-    if not dims:  # a single sample keeps its time as a scalar
+    if roles.VALID_TIME in series.coords and roles.lead_names(series):
+        labels = _of_forecast(series, dims)
+    elif not dims:  # a single sample keeps its time as a scalar
         times = [name for name in series.coords if roles.plays(roles.TIME, series, name)]
         labels = {name: series[name].variable for name in times}
     if _has_long_periods(series):  # a stamp alone would not say that a row is a season's mean
         labels[roles.START] = series[roles.START].variable
         labels[roles.END] = series[roles.END].variable
     return labels
+
+
+def _of_forecast(series: xr.DataArray, dims: list[Hashable]) -> dict[Hashable, xr.Variable]:
+    """Its start and its lead, even if there is only one, and the time for which it is valid."""
+    dating = [leads.start_name(series), *roles.lead_names(series)]
+    scalars = [name for name in dating if name is not None and not series[name].ndim]
+    names = [*scalars, *dims, roles.VALID_TIME]
+    return {name: series[name].variable for name in names}
 
 
 def _has_long_periods(series: xr.DataArray) -> bool:
@@ -76,6 +86,8 @@ def _label_cells(labels: np.ndarray) -> np.ndarray:
         has_clock = (keys % DAY).any()
         precision = 1 if has_clock else DAY
         return np.array([calendars.describe(key, precision) for key in keys])
+    if labels.dtype.kind == "m":
+        return np.array([f"{days:g} days" for days in labels / np.timedelta64(1, "D")])
     if labels.dtype.kind in "fiub":
         return labels
     return np.array([_as_text(label) for label in labels])
