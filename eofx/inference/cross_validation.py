@@ -337,7 +337,7 @@ def _error(plan: Plan, counts: Counts, inner: list[tuple[Pcs, Pcs]]) -> float:
 
 def _check_degrees_of_freedom(counts: Counts, left: Refit, right: Refit) -> None:
     n_pcs = (counts.left_pcs or 0) + (counts.right_pcs or 0)
-    n_terms = max(np.linalg.matrix_rank(one.record.design[one.fold.train]) for one in (left, right))
+    n_terms = max(left.record.design.shape[1], right.record.design.shape[1])
     free = len(left.fold.train) - n_terms
     if n_pcs > free - (counts.right_pcs is None):
         raise InputError(

@@ -156,7 +156,15 @@ class Record:
         mean = np.ones((len(self.samples), 1))
         steps = self.preprocessor.of_anomalies().at(self.samples).only(Baseline).steps
         designs = [step.design for step in steps if isinstance(step, Baseline) and step.design.size]
-        return np.hstack([mean, *designs])
+        vectors, sizes, _ = np.linalg.svd(np.hstack([mean, *designs]), full_matrices=False)
+        return vectors[:, sizes > 1e-8 * sizes[0]]  # each step has the mean among its terms
+
+    def baseline_solver(self, rows: np.ndarray) -> np.ndarray:
+        """(terms, rows): least squares on the `design` at these samples."""
+        design = self.design[rows]
+        if design.shape[1] == 1:
+            return design.T / np.sum(design**2)
+        return np.linalg.pinv(design, 1e-8)
 
     def narrowed(self, fold: Fold) -> Fold:
         """Without the training rows that a filter's window would make from hidden steps."""
@@ -396,7 +404,7 @@ class Refit:
         for fold in inner_folds:
             train = scores[np.searchsorted(self.fold.train, fold.train)]
             test = scores[np.searchsorted(self.fold.train, fold.test)]
-            baseline = np.linalg.lstsq(design[fold.train], train)[0]
+            baseline = self.record.baseline_solver(fold.train) @ train
             train = train - design[fold.train] @ baseline
             test = test - design[fold.test] @ baseline
             squares, vectors = descending_eigh(train.T @ train)

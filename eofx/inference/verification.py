@@ -176,56 +176,67 @@ class Season(NamedTuple):
         return cls(terciles, Odds.of(terciles, expected, observed))
 
 
-class Trial(NamedTuple):
-    """A forecast within the training rows, by places among them."""
-
-    places: np.ndarray
-    series: np.ndarray
-    solver: np.ndarray
-    design: np.ndarray  # as `series`, for the climatology and trend
-    baseline_solver: np.ndarray
-
-
 class Climate(NamedTuple):
-    """How a fold's training rows give the terciles, and the errors to expect."""
+    """How a fold's training rows give the terciles, and the errors to expect.
+
+    The trials lie side by side, as factors over the training rows, so that all take one product.
+    """
 
     seasons: np.ndarray  # of the training rows
-    trials: list[Trial]
+    tried: np.ndarray  # those that a trial has forecast
+    forecasts: Factors
+    baselines: Factors  # each trial's own climatology and trend, whose errors count too
 
     @classmethod
-    def of(cls, refit: Refit, forecasts: Sequence[Forecast]) -> Climate:
-        """Each trial also fits its own climatology and trend, whose errors count too."""
+    def of(cls, refit: Refit, trials: Sequence[Forecast]) -> Climate:
+        record = refit.record
         train = refit.fold.train
-        design = refit.record.design
-
-        def over_all(solver: np.ndarray, own: np.ndarray) -> np.ndarray:
-            wide = np.zeros((len(solver), len(train)))
-            wide[:, np.searchsorted(train, own)] = solver
-            return wide
-
-        trials = []
-        for rows, series, solver, own in forecasts:
-            baseline = over_all(np.linalg.pinv(design[own], 1e-10), own)
-            places = np.searchsorted(train, rows)
-            trials.append(Trial(places, series, over_all(solver, own), design[rows], baseline))
-        return cls(skill.seasons_of(refit.record.samples)[train], trials)
+        tried = np.zeros(len(train), dtype=bool)
+        baselines = []
+        for trial in trials:
+            tried[np.searchsorted(train, trial.rows)] = ~np.isnan(trial.series).any(axis=1)
+            solver = record.baseline_solver(trial.train)
+            baselines.append(trial._replace(series=record.design[trial.rows], solver=solver))
+        seasons = skill.seasons_of(record.samples)[train]
+        return cls(seasons, tried, _joined(trials, train), _joined(baselines, train))
 
     def by_season(self, training: Training, wanted: np.ndarray) -> list[Season]:
         """From the values present."""
         values, gaps, _ = training
         present = values if gaps is None else np.where(gaps, np.nan, values)
-        expected = np.full_like(values, np.nan)
-        observed = present.copy()
-        for trial in self.trials:
-            rows = as_slice(trial.places)
-            expected[rows] = _product(trial.series, trial.solver, values)
-            observed[rows] -= _product(trial.design, trial.baseline_solver, values)
+        dtype = values.dtype
+        forecast_maps = self.forecasts.solver.astype(dtype) @ values
+        baseline_maps = self.baselines.solver.astype(dtype) @ values
 
         found = []
         for season in wanted:
-            rows = as_slice(np.flatnonzero(self.seasons == season))
-            found.append(Season.of(present[rows], expected[rows], observed[rows]))
+            in_season = self.seasons == season
+            rows = as_slice(np.flatnonzero(in_season & self.tried))
+            expected = self.forecasts.series[rows].astype(dtype) @ forecast_maps
+            observed = self.baselines.series[rows].astype(dtype) @ baseline_maps
+            np.subtract(present[rows], observed, out=observed)
+            climate = present[as_slice(np.flatnonzero(in_season))]
+            found.append(Season.of(climate, expected, observed))
         return found
+
+
+class Factors(NamedTuple):
+    series: np.ndarray  # (rows, k)
+    solver: np.ndarray  # (k, rows)
+
+
+def _joined(forecasts: Sequence[Forecast], rows: np.ndarray) -> Factors:
+    """Forecasts of different ones of the rows, as one."""
+    width = sum(len(forecast.solver) for forecast in forecasts)
+    series = np.zeros((len(rows), width))
+    solver = np.zeros((width, len(rows)))
+    first = 0
+    for forecast in forecasts:
+        own = slice(first, first + len(forecast.solver))
+        series[np.searchsorted(rows, forecast.rows), own] = forecast.series
+        solver[own, np.searchsorted(rows, forecast.train)] = forecast.solver
+        first = own.stop
+    return Factors(series, solver)
 
 
 def _product(series: np.ndarray, solver: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -20,7 +20,8 @@ from eofx.preprocess.options import Missing
 from eofx.results import protocol, summary
 from eofx.results.decomposition import Decomposition
 from eofx.results.protocol import Groups, Restore, Summary
-from eofx.stats import pcr, sample_size
+from eofx.stats import folds, pcr, sample_size
+from eofx.stats.folds import Fold
 from eofx.stats.lattice import Lattice
 from eofx.stats.pcr import Problem, Regressions
 
@@ -162,7 +163,7 @@ class Calibration:
         facts = {
             "PCs": str(self.n_modes),
             "calibration": span("calibration"),
-            "verification": f"cross-validation in {pcr.N_BLOCKS} blocks",
+            "verification": f"cross-validation in {folds.N_BLOCKS} blocks",
             "intervals": f"{100 * self.level:g} %, from {self.n_effective:.0f} effective samples",
         }
         if not self._count_was_given:
@@ -246,15 +247,18 @@ def calibrate(
     design = _design(fit, fit.samples, fit.series)
     lattice = Lattice.of(fit.samples, np.ones_like(known))
     inflation = None if n_effective is None else len(train) / n_effective
-    problem = Problem(design, values, fit.n_modes, level, lattice, inflation)
+    years = folds.years_of(fit.samples)
+    if len(np.unique(years[train])) < folds.N_BLOCKS:  # too short to hold out whole years
+        years = np.arange(len(years))
+    problem = Problem(design, values, fit.n_modes, level, lattice, years, inflation)
     regressions = problem.fit(train)
     count = n_modes or problem.best_count(train)
-    splits = [(train, test)] if test.size else pcr.blocks(train)
-    unseen = np.concatenate([rows for _, rows in splits])
+    splits = [Fold(train, test, test)] if test.size else folds.blocks(years, train)
+    unseen = np.concatenate([fold.test for fold in splits])
     held_out = problem.held_out(splits)
 
     # Each split makes its own choice, or the scores would be flattered by being the best of many.
-    counts = [np.full(len(rows), n_modes or problem.best_count(seen)) for seen, rows in splits]
+    counts = [np.full(len(one.test), n_modes or problem.best_count(one.train)) for one in splits]
     columns = np.c_[np.zeros(len(unseen), dtype=int), np.concatenate(counts)]
     chosen = np.take_along_axis(held_out, columns[None], axis=2)
     if np.isnan(chosen).any():

@@ -10,17 +10,15 @@ import pandas as pd
 
 from eofx.blocks.matrix import TINY
 from eofx.errors import InputError
-from eofx.stats import sample_size
+from eofx.stats import folds, sample_size
+from eofx.stats.folds import Fold
 from eofx.stats.lattice import Lattice
 
 MOST_PCS = 20  # that CCA keeps by default, and for its test of significance
 SAMPLES_PER_PC = 10  # effective ones; noise then gives canonical correlations near 0.6
-N_BLOCKS = 5
 _FEWEST_YEARS = 4  # of a calendar month, to tell its variance
 _LEAST_VARIANCE = 1e-6  # of a month, over that of all: a constant month still has a logarithm
 SCORES = ("r", "re", "ce", "rmse", "coverage")
-
-Split = tuple[np.ndarray, np.ndarray]  # the rows to fit, and those to predict
 
 
 class Regressions(NamedTuple):
@@ -59,6 +57,7 @@ class Problem(NamedTuple):
     n_pcs: int
     level: float  # of the prediction intervals
     lattice: Lattice  # of all rows
+    years: np.ndarray  # likewise: rows of the same year are held out together
     inflation: float | None  # in place of the estimate
 
     def fit(self, rows: np.ndarray) -> Regressions:
@@ -102,13 +101,14 @@ class Problem(NamedTuple):
         n_terms = np.arange(1, len(each) + 1)
         return np.maximum(np.tril(each).sum(axis=1) / n_terms, 1)
 
-    def held_out(self, splits: Sequence[Split]) -> np.ndarray:
+    def held_out(self, splits: Sequence[Fold]) -> np.ndarray:
         """As `Regressions.predict`, for the rows of each split that its fit has not seen."""
-        return np.hstack([self.predict(self.fit(seen), unseen) for seen, unseen in splits])
+        return np.hstack([self.predict(self.fit(fold.train), fold.test) for fold in splits])
 
     def best_count(self, rows: np.ndarray) -> int:
         """The number of PCs with the least cross-validated error within these rows."""
-        predictions = self._replace(inflation=1).held_out(blocks(rows))[0]  # needs no intervals
+        splits = folds.blocks(self.years, rows)
+        predictions = self._replace(inflation=1).held_out(splits)[0]  # needs no intervals
         errors = np.sum((predictions - self.target[rows, None]) ** 2, axis=0)
         return int(np.argmin(np.nan_to_num(errors[1:], nan=np.inf))) + 1
 
@@ -168,8 +168,3 @@ def _monthly_variance(residuals: np.ndarray, lattice: Lattice) -> tuple[np.ndarr
     shrunk = found**real
     variance[months] = shrunk / shrunk.mean(axis=0) * found.mean(axis=0) ** real
     return variance, real * chance
-
-
-def blocks(rows: np.ndarray) -> list[Split]:
-    """Hold out consecutive blocks in turn, so that few samples have a neighbour in the fit."""
-    return [(np.setdiff1d(rows, unseen), unseen) for unseen in np.array_split(rows, N_BLOCKS)]

@@ -10,6 +10,7 @@ from eofx.blocks.matrix import TINY, sum_of_squares, zero_gaps
 from eofx.coords.labels import Samples
 
 CATEGORIES = ("below", "normal", "above")
+_THIRDS = np.array([[1], [2]]) / 3
 _RAREST = 0.01  # a category that no year has shown is not impossible
 _TIE = 1e-4  # of the range: values so close to a tercile are equal to it but for rounding
 
@@ -76,24 +77,28 @@ class Odds(NamedTuple):
         """
         from scipy.special import ndtri
 
-        errors = observed - expected
-        gaps = np.isnan(errors)
-        count: np.ndarray | int = len(errors)
-        if gaps.any():
+        count: np.ndarray | int = len(observed)
+        observed_squares = sum_of_squares(observed)
+        if np.isnan(observed_squares).any():
+            gaps = np.isnan(observed)
             count = count - gaps.sum(axis=0)
-            errors = zero_gaps(errors)
             expected = np.where(gaps, 0, expected)
+            observed = zero_gaps(observed)
+            observed_squares = sum_of_squares(observed)
         squares = sum_of_squares(expected)
-        products = np.einsum("ij,ij->j", errors, expected, dtype=float)
-        excess = np.clip(-products / squares.clip(TINY), 0, 1)
-        missed = sum_of_squares(errors) + excess * (2 * products + excess * squares)
+        products = np.einsum("ij,ij->j", expected, observed)
+        gain = np.clip(products / squares.clip(TINY), 0, 1)
+        missed = observed_squares - gain * (2 * products - gain * squares)
         spread = np.sqrt(_ratio(missed.clip(0), count))
 
+        quantiles = np.broadcast_to(ndtri(_THIRDS), terciles.shares.shape).copy()
+        tied = terciles.shares != _THIRDS
+        quantiles[tied] = ndtri(terciles.shares[tied].clip(_RAREST, 1 - _RAREST))
         deviation = np.maximum(terciles.deviation, spread)
-        if_normal = terciles.mean + deviation * ndtri(terciles.shares.clip(_RAREST, 1 - _RAREST))
+        if_normal = terciles.mean + deviation * quantiles
         not_predicted = _ratio(spread, deviation) ** 2
         lower, upper = terciles.bounds + not_predicted * (if_normal - terciles.bounds)
-        return cls(*np.array([1 - excess, spread, lower, upper], errors.dtype))
+        return cls(*np.array([gain, spread, lower, upper], observed.dtype))
 
     def probabilities(self, expected: np.ndarray) -> np.ndarray:
         """(3, samples, cells): of each category."""
