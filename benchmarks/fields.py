@@ -1,10 +1,13 @@
-"""Synthetic fields: a seasonal cycle, modes with a power-law spectrum, and noise."""
+"""Generated fields: modes with a power-law spectrum, or with that of the real pressure."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 from scipy.signal import lfilter
+
+SLP = Path(__file__).parents[2] / "shared/data/reanalysis/ncep_slp_monthly_20N-90N_1948-2025.nc"
 
 
 class Spec(NamedTuple):
@@ -25,6 +28,33 @@ class Spec(NamedTuple):
         changed = [k for k, default in self._field_defaults.items() if getattr(self, k) != default]
         size = f"{self.n_times:,} × {self.n_lat * self.n_lon:,}"
         return ", ".join([size, *(f"{key} {getattr(self, key)}" for key in changed)])
+
+
+class Driven(NamedTuple):
+    """The patterns of the monthly sea-level pressure, each driven by red noise."""
+
+    n_times: int
+    n_lat: int = 29
+    n_lon: int = 144
+    daily: bool = True
+    dtype: str = "float32"
+
+    nbytes = Spec.nbytes
+
+    def __str__(self):
+        return f"{self.n_times:,} × {self.n_lat * self.n_lon:,}, real patterns"
+
+
+def driven(spec):
+    grouped = xr.open_dataset(SLP).slp.groupby("time.month")
+    anomalies = (grouped - grouped.mean()).interp(
+        lat=np.linspace(90, 20, spec.n_lat), lon=np.linspace(0, 357.5, spec.n_lon)
+    )
+    maps = anomalies.values.reshape(len(anomalies), -1).astype(spec.dtype)
+    memory = 0.8 if spec.daily else 0.2
+    noise = np.random.default_rng(0).standard_normal((spec.n_times, len(maps)))
+    series = lfilter([((1 - memory**2) / len(maps)) ** 0.5], [1, -memory], noise, axis=0)
+    return (series.astype(spec.dtype) @ maps + 1010).reshape(spec[:3])
 
 
 def blocks(spec, height=120):
@@ -70,6 +100,8 @@ def labelled(spec, values, first=0):
 
 
 def make(spec):
+    if isinstance(spec, Driven):
+        return labelled(spec, driven(spec))
     values = np.empty((spec.n_times, spec.n_lat, spec.n_lon), spec.dtype)
     for index, block in enumerate(blocks(spec)):
         values[index * 120 : index * 120 + len(block)] = block

@@ -104,6 +104,10 @@ def against(sources, *arguments, rounds=2):
     }
 
 
+def as_ratio(speedup):
+    return f"{speedup:.1f}×" if speedup >= 0.95 else f"1/{1 / speedup:.1f}"
+
+
 def row(case, results):
     """One line of a Markdown table."""
     ours = next(iter(results.values()))
@@ -112,11 +116,9 @@ def row(case, results):
         if "seconds" not in result:
             cells.append(f"{name}: {result.get('stopped', 'failed')}")
             continue
-        ratio = (
-            f" (**{result['seconds'] / ours['seconds']:.1f}×**)"
-            if result is not ours and "seconds" in ours
-            else ""
-        )
+        ratio = ""
+        if result is not ours and "seconds" in ours:
+            ratio = f" (**{as_ratio(result['seconds'] / ours['seconds'])}**)"
         memory = (
             f"{result['extra']:.2f}× input"
             if "extra" in result

@@ -1,12 +1,9 @@
 """1,000 bootstrap samples of ten modes of the winter sea-level pressure, 1958-1999."""
 
-from pathlib import Path
-
+from fields import SLP
 from harness import Case
 
 import eofx
-
-SLP = Path(__file__).parents[2] / "shared/data/reanalysis/ncep_slp_monthly_20N-90N_1948-2025.nc"
 
 
 def winters(_folder):

@@ -1,13 +1,14 @@
 """The main job in memory: monthly anomalies, weights and ten modes."""
 
 import peers
-from fields import Spec, cached
+from fields import SLP, Driven, Spec, cached
 from harness import Case
 
 import eofx
 
 SMALL, WIDE = Spec(900, 29, 144), Spec(1020, 181, 360)
 SIZES = [SMALL, WIDE, Spec(27000, 29, 144), Spec(8000, 71, 360)]
+REAL = [Driven(800, 30, 148, daily=False), Driven(2500, 57, 216, daily=False), Driven(25000, 33)]
 
 
 def fit_case(spec, n_modes=10):
@@ -21,4 +22,4 @@ def fit_case(spec, n_modes=10):
 
 
 def cases():
-    return map(fit_case, SIZES)
+    return map(fit_case, SIZES + (REAL if SLP.exists() else []))

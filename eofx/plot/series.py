@@ -25,6 +25,7 @@ _SPELLED_TICKS = 4  # at most, where each tick has a label of its own
 _FEW_YEARS = 3  # a shorter record is labelled with dates
 _LOPSIDED = 2.5  # a series that reaches so much farther to one side gets no symmetric axis
 _SEPARATE_BARS = 150  # more bars than this touch, as their gaps would not show
+_FINEST_BARS = 3000  # across an axis: more than a printed page resolves
 
 
 class Steps(NamedTuple):
@@ -187,10 +188,16 @@ def _draw_bars(ax: Axes, steps: Steps, values: np.ndarray) -> None:
     right = at + filled * width / 2
     touching = np.abs(left[1:] - right[:-1]) < 0.15 * width  # months differ in length
     right[:-1][touching] = left[1:][touching]
+
+    # Bars too thin to be seen apart become one, as tall as the tallest.
+    bins = (at - at[0]) // max(np.ptp(at) / _FINEST_BARS, width / 2)
+    firsts = np.flatnonzero(np.r_[True, (np.diff(bins) > 0) | ~touching])
+    left = left[firsts]
+    right = np.maximum.reduceat(right, firsts)
     x = np.column_stack([left, left, right, right]).ravel()
-    zero = np.zeros(len(values))
-    sides = {colours.POSITIVE: np.fmax(values, 0), colours.NEGATIVE: np.fmin(values, 0)}
-    for colour, height in sides.items():
+    zero = np.zeros(len(firsts))
+    for colour, extreme in ((colours.POSITIVE, np.fmax), (colours.NEGATIVE, np.fmin)):
+        height = extreme.reduceat(extreme(values, 0), firsts)
         y = np.column_stack([zero, height, height, zero]).ravel()
         # `ax.fill` would find the limits by a loop over the corners.
         ax.add_artist(Polygon(np.column_stack([x, y]), color=colour, linewidth=0.15, snap=False))
