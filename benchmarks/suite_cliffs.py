@@ -67,7 +67,7 @@ def mesh_and_grid(_folder):
 
 
 def fit_and_map(field):
-    eofx.fit(field).patterns.sel(mode=1).eof.plot().savefig(io.BytesIO())
+    eofx.fit(field).patterns.sel(mode=1).eof.plot().figure.savefig(io.BytesIO())
 
 
 def many_and_few_members(folder):

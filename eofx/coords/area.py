@@ -260,9 +260,11 @@ def _areas_from_centres(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
         smooth = sphere.curvilinear_areas(lat, lon)
         if smooth is not None:
             return smooth
+    from eofx.coords.voronoi import voronoi_areas  # which imports SciPy's trees
+
     known = np.isfinite(lat + lon)
     areas = np.full(lat.shape, np.nan)
-    areas[known] = sphere.voronoi_areas(lat[known], lon[known])
+    areas[known] = voronoi_areas(lat[known], lon[known])
     return areas
 
 

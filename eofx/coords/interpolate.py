@@ -10,13 +10,14 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.spatial import Delaunay
+from scipy.spatial import Delaunay, KDTree
 
 from eofx.coords import sphere
 
 _HOLE = 3.5  # a step this many times longer than those around it is outside the grid
 _DIAGONAL = 0.7  # a triangle's longest side is a diagonal, about 1 / 0.7 steps long
 _FINEST = 100_000  # points closer than a mesh's width over this are one point
+_FARTHEST_CELL = 0.03  # of a fine mesh's width; looking farther is slow
 
 
 class Stencil(NamedTuple):
@@ -195,3 +196,34 @@ def _barycentric(corners: np.ndarray, at: np.ndarray) -> np.ndarray:
 
 def _cross(p: np.ndarray, q: np.ndarray) -> np.ndarray:
     return p[:, 0] * q[:, 1] - p[:, 1] * q[:, 0]
+
+
+class Neighbours:
+    """Locates points among their nearest cells: for meshes too fine to be worth triangulating.
+
+    A hole narrower than the mesh's width over `resolution` is closed.
+    """
+
+    def __init__(self, lat: np.ndarray, lon: np.ndarray, resolution: int) -> None:
+        self._cells = np.flatnonzero(np.isfinite(lat + lon))
+        points = sphere.unit_vectors(lat.ravel()[self._cells], lon.ravel()[self._cells])
+        self._tree = KDTree(points, balanced_tree=False)
+        self._width = np.max(self._tree.maxes - self._tree.mins)
+        self._least_reach = self._width / resolution
+
+    def locate(self, lat: np.ndarray, lon: np.ndarray) -> Stencil:
+        """Shepard's weights, which fall to 0 at the first cell that is left out."""
+        tree = self._tree
+        bound = _FARTHEST_CELL * self._width
+        at = sphere.unit_vectors(lat, lon)
+        distances, nearest = tree.query(at, 5, distance_upper_bound=bound, workers=-1)
+        nearest = nearest.clip(max=tree.n - 1)
+        closeness = 1 / distances.clip(1e-12)
+        weights = (closeness[:, :-1] - 0.999 * closeness[:, -1:]) ** 2
+        weights /= weights.sum(axis=1, keepdims=True).clip(1e-300)
+
+        far = np.flatnonzero((distances[:, 0] > self._least_reach) & (distances[:, 0] < bound))
+        cells, which = np.unique(nearest[far, 0], return_inverse=True)
+        spacing, _ = tree.query(tree.data[cells], [7], workers=-1)
+        weights[far[distances[far, 0] > spacing[which, 0]]] = 0
+        return Stencil(self._cells[nearest[:, :-1].T], weights.T)

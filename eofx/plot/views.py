@@ -49,7 +49,9 @@ class Cells:
     def locator(self) -> interpolate.Locator:
         if self.is_rectilinear:
             return interpolate.Bilinear(self.lat[:, 0], self.lon[0])
-        return interpolate.Triangulation(self.lat, self.lon, _MESH_RESOLUTION)
+        if self.lat.size > _MESH_RESOLUTION**2:
+            return interpolate.Neighbours(self.lat, self.lon, _MESH_RESOLUTION)
+        return interpolate.Triangulation(self.lat, self.lon)
 
 
 class Points(NamedTuple):
