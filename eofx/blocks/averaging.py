@@ -19,6 +19,7 @@ from eofx.blocks.workspace import workspace
 _VALUES_AT_ONCE = 2**20  # maps are summed side by side, which is fastest with 8 to 32
 _BLOCK_BYTES = 32 * 2**20
 _JOINED_BLOCKS = 4  # so much larger may a block be, rather than be read twice
+_FEWEST_CELLS = 1024  # that are read: among fewer, ordinary values would look like codes
 _ROUNDING = 1e-4  # of a share: exactly half is half, whatever the longitude origin
 
 
@@ -58,7 +59,9 @@ class Averaging:
         """The part of each old axis that has any weight, and the averaging of that part."""
         used = self.weights.indices if self.weights.nnz else np.zeros(1, dtype=int)
         places = np.unravel_index(used, self.old_shape)
-        window = [slice(int(index.min()), int(index.max()) + 1) for index in places]
+        least = math.ceil(_FEWEST_CELLS ** (1 / len(places)))
+        pairs = zip(places, self.old_shape, strict=True)
+        window = [_span(index, least, size) for index, size in pairs]
         cells = np.arange(math.prod(self.old_shape)).reshape(self.old_shape)[tuple(window)]
         if cells.shape == self.old_shape:
             return window, self
@@ -109,6 +112,14 @@ class Averaging:
         sums = self.weights @ values
         sums /= np.where(present >= least, present, np.nan)
         return sums.T
+
+
+def _span(index: np.ndarray, least: int, size: int) -> slice:
+    """From the first index to the last, widened to a least length within an axis of this size."""
+    length = int(index.max() - index.min()) + 1
+    margin = max(least - length, 0)
+    start = max(min(int(index.min()) - margin // 2, size - length - margin), 0)
+    return slice(start, min(start + length + margin, size))
 
 
 def averaged(values: Any, averaging: Averaging) -> Any:

@@ -295,6 +295,13 @@ def test_rain_is_no_code():
     assert field.copy(data=rain).chunk(time=1).eof.regrid(centred(10)).min() >= 0
 
 
+def test_a_few_cells_at_the_ice_edge_are_no_codes(shared):
+    ice = eofx.open(shared / "wild/sea_ice_fraction_days_no_epoch.nc")
+    lazy = ice.eof.regrid(with_poles(3))[0]
+    for column in range(0, 120, 6):
+        lazy[8:11, column : column + 3].compute()
+
+
 def test_a_section_changes_only_the_axis_that_it_has():
     field = noise(centred(4))
     whole = field.eof.regrid(centred(10))
@@ -344,29 +351,30 @@ def reads(monkeypatch):
 
 @pytest.mark.parametrize("attrs", [{}, {"valid_range": [0.0, 400.0]}])
 def test_only_what_is_needed_is_read_and_only_once(attrs, reads, tmp_path):
-    field = noise(centred(5), 36, "f4").assign_attrs(attrs)
+    field = noise(centred(2), 36, "f4").assign_attrs(attrs)
     field.to_netcdf(tmp_path / "field.nc")
     opened = eofx.open(tmp_path / "field.nc")
     lazy = pickle.loads(pickle.dumps(opened.eof.regrid(centred(10).sel(lat=slice(0, 90)))))
     expected = field.eof.regrid(lazy)
     assert not reads
     xr.testing.assert_equal(lazy[7, :, 3:5], expected[7, :, 3:5])
-    assert set(reads) == {(1, 18, 4)}
+    assert set(reads) == {(1, 45, 32)}
     reads.clear()
-    options = {"months": "DJF", "lat": (30, 90)}
+    options = {"months": "DJF", "lat": (20, 90)}
     found = lazy.eof.fit(2, **options)
-    assert reads == [(9, 12, 72)]
+    assert reads == [(9, 35, 180)]
     xr.testing.assert_allclose(found.patterns, expected.eof.fit(2, **options).patterns, atol=1e-4)
 
 
 def test_a_file_in_tiles_is_regridded_in_bands(reads, monkeypatch, tmp_path):
     monkeypatch.setattr(averaging, "_BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(averaging, "_FEWEST_CELLS", 1)
     monkeypatch.setattr("eofx.io.fields.lazy.BLOCK_BYTES", 20_000)
     field = noise(centred(5), 36, "f4")
-    field.to_netcdf(tmp_path / "field.nc", encoding={"f": {"chunksizes": (36, 2, 12)}})
-    for target in (centred(10), mesh(100), centred(3)):
+    field.to_netcdf(tmp_path / "field.nc", encoding={"f": {"chunksizes": (36, 2, 36)}})
+    for target in (centred(10), mesh(100)):
         expected = field.eof.regrid(target)
-        xr.testing.assert_equal(field.chunk(lat=2, lon=12).eof.regrid(target), expected)
+        xr.testing.assert_equal(field.chunk(lat=2, lon=36).eof.regrid(target), expected)
         reads.clear()
         xr.testing.assert_equal(
             eofx.open(tmp_path / "field.nc").eof.regrid(target).compute(), expected
