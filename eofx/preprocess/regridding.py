@@ -21,7 +21,7 @@ from eofx.coords.surface import Surface
 from eofx.errors import InputError, NoOverlapError, concerning
 from eofx.preprocess.options import Missing, parse_codes
 from eofx.preprocess.recoding import Recoding
-from eofx.preprocess.screening import check_no_codes, evidence_in
+from eofx.preprocess.screening import check_no_codes, check_no_land_code, evidence_in
 
 F = TypeVar("F", xr.DataArray, xr.Dataset)
 
@@ -308,4 +308,5 @@ def _without_codes(
     evidence = evidence_in(panel, np.arange(panel.shape[1]), None)
     with concerning("In regrid, which comes before any other step"):
         check_no_codes([evidence], codes or (), in_mean=True)
+        check_no_land_code(panel, codes or ())
     return block

@@ -82,6 +82,11 @@ _IN_VOID = 0.8  # likewise, in the one jump to a clump at its end
 _OUTER = 0.4  # likewise, from its inner end to where clumps count
 _CLOSE = 0.07  # of the mean distance between values: by chance a fifth have a neighbour so near
 
+# Land that holds a code within the range of the data.
+_FEWEST_STEPS = 3
+_LEAST_LAND = 0.02  # of the cells
+_BY_CHANCE = 1e-3  # of the other cells' values: rounding gives as many, and a bound far more
+
 _PROBED_ROWS = 16
 _TYPICAL_CELLS = 64  # whose probed rows stand for the panel
 _KEPT_AT_ENDS = 16  # distinct values, for the sample of a panel
@@ -187,6 +192,23 @@ def check_no_codes(
         codes.update(own)
     if codes:
         raise _refusal(sorted(codes), declared)
+
+
+def check_no_land_code(panel: np.ndarray, declared: tuple[float, ...]) -> None:
+    """Refuse a 0 or a 99.9 that many cells always hold and others do not take, as land may.
+
+    It can lie among the data. A fit takes no harm from constant cells, but a mean over cells does.
+    """
+    if len(panel) < _FEWEST_STEPS or panel.dtype.kind == "c":
+        return
+    probed = panel[:: len(panel) // _PROBED_ROWS | 1]
+    lowest, highest = _extremes(probed, np.arange(panel.shape[1]))
+    varying = lowest < highest
+    constants = _Levels.of(lowest[lowest == highest])
+    for value in constants.values[constants.counts > _LEAST_LAND * panel.shape[1]].tolist():
+        is_typed = value == 0 or (_is_nines(value) and len(_digits(value)) > 1)
+        if is_typed and varying.any() and np.mean(probed[:, varying] == value) < _BY_CHANCE:
+            raise _refusal([value], declared, "at every step in many cells, and hardly elsewhere")
 
 
 # On each panel
@@ -594,7 +616,9 @@ def _count(levels: _Levels, value: float) -> int:
     return int(levels.counts[levels.values == value].sum())
 
 
-def _refusal(codes: list[float], declared: tuple[float, ...]) -> InputError:
+def _refusal(
+    codes: list[float], declared: tuple[float, ...], sign: str = "far from its other values"
+) -> InputError:
     spelled = [_spelled(code) for code in codes]
     all_codes = [_spelled(code) for code in declared] + spelled
     flags = " ".join(f"--fill-value={code}" for code in all_codes)
@@ -602,7 +626,7 @@ def _refusal(codes: list[float], declared: tuple[float, ...]) -> InputError:
     # With every digit, because xarray compares exactly.
     masking = Advice(f", or mask the field first with .where(~field.isin({codes}))", "")
     return InputError(
-        f"The field holds {' and '.join(spelled)}, far from its other values, like a fill value "
+        f"The field holds {' and '.join(spelled)}, {sign}, like a fill value "
         "that was not decoded. To make that a gap, pass ",
         naming,
         masking,

@@ -288,6 +288,16 @@ def test_a_code_is_refused_before_it_is_smeared(code, chunks):
     assert coded.eof.regrid(centred(10), missing=[]).notnull().all()
 
 
+@pytest.mark.parametrize("code", [0, -9.99])
+def test_land_that_holds_a_code_among_the_data_is_refused(code):
+    sea = (noise(centred(6), 12, "f4") - 280).where(smooth(centred(6)) < 1)
+    with pytest.raises(InputError, match=rf"missing=\[{code}\]"):
+        sea.fillna(code).eof.regrid(centred(10))
+    found = sea.fillna(code).eof.regrid(centred(10), missing=code)
+    xr.testing.assert_identical(found, sea.eof.regrid(centred(10)))
+    assert sea.clip(code).fillna(code).eof.regrid(centred(10)).notnull().all()  # a bound
+
+
 def test_rain_is_no_code():
     field = noise(centred(6), 20)
     random = np.random.default_rng(1)
