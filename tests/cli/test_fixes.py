@@ -812,6 +812,10 @@ ELSEWHERE = {
         *("finer_steps.for_steps", "projector._no_other_months", "projector._check_applicable"),
         "projector._has_all_months",
     ],
+    "results/test_evaluate.py": [
+        *("anomalies._check_is_one_run", "anomalies._check_has_months", "observed.within"),
+        "evaluation._error",  # restores the advice of a saved failure
+    ],
     "results/test_new_data.py": ["steps._check_within_reach", "projection._check_covers_domain"],
     "stats/test_composites.py": ["composites._too_few"],
     "stats/test_trends.py": ["trends._time_of"],

@@ -119,6 +119,8 @@ CASES = {name: FROZEN[name][0] for name in LAYOUTS} | {
     ),
     "internal": lambda: eofx.fit(RUNS, 2, dim=("member", "time"), ensemble="internal"),
     "persistent": lambda: eofx.fit(TAS, 3).persistent("3 months"),
+    "evaluation": lambda: eofx.fit(TAS, 2).evaluate({"one": OTHER, "360 days": DAYS_360}),
+    "evaluation_members": lambda: eofx.fit(TAS, 1).evaluate({"one": OTHER, "runs": RUNS}),
     "separate": lambda: eofx.fit(RUNS, 2, dim=("member", "time"), ensemble="separate"),
     "rolled": lambda: eofx.fit(TAS.isel(time=np.roll(np.arange(60), 12)), 2, season="JJA"),
     "equator": lambda: eofx.fit(TAS.isel(lat=0), 2),

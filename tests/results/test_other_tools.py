@@ -133,6 +133,10 @@ def in_cdo_order(array):
 
 def assert_cdo_reads(result, path):
     copy = copied_by_cdo(path)
+    if isinstance(result, eofx.Evaluation):
+        assert_cdo_places(path, "observed", result.observed)
+        assert_array_equal(copy["pattern_layers"].values.ravel(), in_cdo_order(result.pattern))
+        return
     for name, patterns in patterns_of(result).items():
         for key, part in as_cdo_names_it(name, patterns, copy).items():
             assert_array_equal(copy[key].values.ravel(), in_cdo_order(part))

@@ -13,13 +13,13 @@ from eofx.coords.locate import at_labels_of
 from eofx.coords.seasons import months_name
 from eofx.errors import InputError, argument, selecting_one
 from eofx.preprocess.area_means import area_mean
-from eofx.preprocess.conform import conform
+from eofx.preprocess.conform import conform, regridded
 from eofx.preprocess.data_matrix import DataMatrix, read_anomalies
 from eofx.preprocess.filters import still_to_filter
 from eofx.preprocess.options import Options
+from eofx.preprocess.own_climatology import covered_period
 from eofx.preprocess.preprocessor import Preprocessor
 from eofx.preprocess.recoding import without_codes
-from eofx.preprocess.regridding import regrid
 from eofx.preprocess.select import Rows, Selection, in_years
 from eofx.preprocess.weights import RawWeights
 from eofx.results.decomposition import Decomposition
@@ -41,8 +41,12 @@ def anomalies_of(
     """On the observed grid, in the observed units and with the observed weights."""
     if isinstance(options.detrend, xr.DataArray):
         options = replace(options, detrend=at_labels_of(field, options.detrend))
-    field = _on_observed_grid(fit, field, options, work)
-    selection, rows = conform(replace(fit.preprocessor, options=options), field, fit.weights.used)
+    if LESS_MEAN in fit.details:
+        field = _less_mean(without_codes(field, options.missing), fit.details[LESS_MEAN], work)
+    like_fit = replace(fit.preprocessor, options=options)
+    if _is_map(fit.space.grids[0]) and _is_map(field):  # tables and sections meet by label
+        field = regridded(like_fit, field)  # type: ignore[assignment]
+    selection, rows = conform(like_fit, field, fit.weights.used)
     _check_is_one_run(selection)
     if options.years:
         chosen = np.flatnonzero(in_years(selection.samples, options.years))
@@ -64,23 +68,11 @@ def anomalies_of(
     return data
 
 
-def _on_observed_grid(
-    fit: Decomposition, field: xr.DataArray, options: Options, work: Workspace
-) -> xr.DataArray:
-    grid = fit.space.grids[0]
-    band = fit.details.get(LESS_MEAN)
-    if band is not None:
-        field = _less_mean(without_codes(field, options.missing), tuple(band), work)
-    if not (_is_map(grid) and _is_map(field)):  # tables and sections meet by label
-        return field
-    return regrid(field, grid, missing=options.missing)
-
-
 def _is_map(field: xr.DataArray) -> bool:
     return all(axis is not None and axis.ndim for axis in roles.positions(field))
 
 
-def _less_mean(field: xr.DataArray, band: tuple[float, float], work: Workspace) -> xr.DataArray:
+def _less_mean(field: xr.DataArray, band: list[float], work: Workspace) -> xr.DataArray:
     """As the PDO's field lost the global mean. The climatology of that mean goes later."""
     lat, lon = (axis.values for axis in roles.require_position(field, "The global mean"))
     reaches = np.nanmin(lat) < band[0] + _NEAR_EDGE and np.nanmax(lat) > band[1] - _NEAR_EDGE
@@ -92,7 +84,7 @@ def _less_mean(field: xr.DataArray, band: tuple[float, float], work: Workspace) 
         )
     if work.fits(3 * field.nbytes):  # read once for the mean and the modes
         field = field.compute()
-    mean = area_mean(field, lat=band, missing=())
+    mean = area_mean(field, lat=(band[0], band[1]), missing=())
     return field.copy(deep=False, data=(field - mean.astype(field.dtype)).data)
 
 
@@ -104,17 +96,15 @@ def _check_is_one_run(selection: Selection) -> None:
             f"{others[0]!r} is neither time, a member nor part of the observed grid. Select one "
             "label with ",
             selecting_one(others[0]),
-            ".",
+            ", or average over it as the observations were.",
         )
 
 
 def _covers_base_period(selection: Selection, rows: Rows) -> bool:
     """With data, and not with the NaN that pad a short run in an array of longer ones."""
-    period = selection.options.base_period
     timeline = selection.samples.timeline
-    if period is None or timeline is None:
-        return False
-    if not timeline.year.min() <= period[0] <= period[1] <= timeline.year.max():
+    period = None if timeline is None else covered_period(selection.options, timeline.year)
+    if period is None:
         return False
     inside = np.flatnonzero(in_years(selection.samples, period))
     ends = inside[[0, -1]]

@@ -63,7 +63,7 @@ def shared_climate(data: DataMatrix, svd: Svd, observed: Observed) -> Climate:
     along = loadings @ known.T
     beside = np.linalg.svd(along)[0][:, n_known:]
     turn, further_sizes, further = np.linalg.svd(beside.T @ loadings, full_matrices=False)
-    left_in_run = mean_variance(data) - np.sum(loadings**2) + np.sum(further_sizes**2)
+    left_in_run = max(mean_variance(data) - np.sum(loadings**2), 0) + np.sum(further_sizes**2)
 
     run = Record.of(data, svd.u[data.valid] @ np.hstack([along, beside @ turn]))
     observations = Record.of(fit, fit.series[fit.valid] @ (observed.loadings @ known.T))

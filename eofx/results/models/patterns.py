@@ -62,8 +62,9 @@ def rotation_like(fit: Decomposition, loadings: np.ndarray, weights: np.ndarray)
     """The matrix that rotates these loadings, over cells, as the fitted ones were."""
     shares = weights / weights.sum()
     weighted = loadings * np.sqrt(shares)
-    power = fit.details.get("power", 4)
-    return simple_structure(weighted, shares, fit.method, fit.details["kaiser"], power)[0]
+    kind = "promax" if "power" in fit.details else "varimax"
+    power = fit.details.get("power", 1)
+    return simple_structure(weighted, shares, kind, fit.details["kaiser"], power)[0]
 
 
 def rotated_variances(rotation: np.ndarray, eigenvalues: np.ndarray) -> np.ndarray:

@@ -27,23 +27,19 @@ def check_can_be_evaluated(fit: Decomposition) -> None:
             "Patterns in different units have no one correlation or RMS difference. Fit and "
             "evaluate one variable at a time."
         )
+    if not _are_eofs(fit):
+        raise NotApplicableError(
+            "Models are scored against the real EOFs of one field, rotated or not, and these "
+            f"{fit.method} modes are none. Evaluate the result of fit, or project each model."
+        )
+
+
+def _are_eofs(fit: Decomposition) -> bool:
     is_of_field = fit.space.grids[0].dims == fit.preprocessor.space.grids[0].dims
     if np.iscomplexobj(fit.loadings) or fit.filters is not None or not is_of_field:
-        raise _not_eofs(fit)
-    if not (fit.is_rotated or _are_orthogonal(fit.weighted_loadings())):
-        raise _not_eofs(fit)
-
-
-def _are_orthogonal(rows: np.ndarray) -> bool:
-    rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
-    return np.allclose(rows @ rows.T, np.eye(len(rows)), atol=0.01)
-
-
-def _not_eofs(fit: Decomposition) -> InputError:
-    return NotApplicableError(
-        f"Models are scored against real EOFs, rotated or not, and these are {fit.method} modes. "
-        "Evaluate the result of fit, or project each model on these."
-    )
+        return False
+    # Only the SVD of one field leaves a residual, and only EOFs have a next eigenvalue.
+    return "residual" in fit.details and (fit.is_rotated or not np.isnan(fit.next_variance))
 
 
 def options_for_models(

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
+from eofx import validation
 from eofx.coords import decode, roles
 from eofx.coords.decode import Field
 from eofx.errors import InputError
@@ -52,7 +53,8 @@ def runs_of(source: Any, variable: Hashable) -> list[Run]:
     if isinstance(source, Mapping) and not isinstance(source, xr.Dataset):
         if not source:
             raise InputError("The mapping of members is empty.")
-        return [Run(label, partial(_opened, own, variable)) for label, own in source.items()]
+        members = zip(_member_labels(list(source)), source.values(), strict=True)
+        return [Run(label, partial(_opened, own, variable)) for label, own in members]
 
     field = _opened(source, variable)
     dims = [dim for dim in field.dims if roles.plays(roles.ENSEMBLE, field, dim)]
@@ -67,12 +69,27 @@ def runs_of(source: Any, variable: Hashable) -> list[Run]:
     (dim,) = several
     return [
         Run(label, partial(field.isel, {dim: number}), may_be_padding=True)
-        for number, label in enumerate(field[dim].values.tolist())
+        for number, label in enumerate(_member_labels(field[dim].values.tolist()))
     ]
 
 
+def _member_labels(labels: list) -> list:
+    """Whole numbers or text, which a file can hold. Labels that repeat give way to numbers."""
+    if len(set(labels)) < len(labels):
+        return list(range(1, len(labels) + 1))
+    if all(validation.is_whole(label) for label in labels):
+        return labels
+    return [_as_text(label) for label in labels]
+
+
+def _as_text(label: Hashable) -> str:
+    if isinstance(label, tuple):
+        return " ".join(map(_as_text, label))
+    return label.decode() if isinstance(label, bytes) else str(label)
+
+
 def _by_name(labels: list, sources: list) -> dict[str, Any]:
-    names = [label.decode() if isinstance(label, bytes) else str(label) for label in labels]
+    names = [_as_text(label) for label in labels]
     if not names:
         raise InputError("There are no models to evaluate. Give at least one.")
     repeated = sorted({name for name in names if names.count(name) > 1})

@@ -40,10 +40,10 @@ def leading_modes(data: DataMatrix, observed: Observed) -> Svd:
     svd = leading_svd(
         data.matrix, data.weights.values, count, data.total, data.max_rank, data.noise
     )
-    if len(svd.squares) <= n_modes:
+    if len(svd.squares) < n_modes:
         raise InputError(
             f"Its {data.n_samples} samples give only {len(svd.squares)} EOFs, too few to match "
-            f"{n_modes} observed ones among. Give a longer record, or fit fewer modes."
+            f"{n_modes} observed ones. Give a longer record, or fit fewer modes."
         )
     return svd
 

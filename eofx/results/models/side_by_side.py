@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from eofx.coords import roles
 from eofx.coords.labels import Samples, only
 from eofx.errors import Advice, InputError
 from eofx.preprocess.options import Options
@@ -59,7 +60,7 @@ def side_by_side(
         bounds.attrs["long_name"] = f"sampling range of the {SCORES[name]}"
         return {name: score, name + RANGE_OF: bounds}
 
-    variables = {}
+    variables: dict[str, xr.Variable] = {}
     for name in SCORES:
         variables |= with_range(name)
     described = per_deviation(grid.attrs)
@@ -77,7 +78,10 @@ def side_by_side(
     }
     coords = {"model": list(scored), "method": _METHODS, "mode": fit.numbers}
     coords |= {"bound": ["lower", "upper"], **({"member": members} if members else {})}
-    dataset = layout.with_variables(grid.coords.to_dataset(), variables).assign_coords(coords)
+    # If the observations are one run, its labels are not those of the models.
+    of_run = [name for name in grid.coords if roles.plays(roles.ENSEMBLE, grid, name)]
+    labels = grid.coords.to_dataset().drop_vars(of_run)
+    dataset = layout.with_variables(labels, variables).assign_coords(coords)
 
     series = {name: _series(runs, fit.numbers) for name, runs in scored.items()}
     reasons = {name: InputError(*reason) for name, reason in failed.items()}
