@@ -48,11 +48,19 @@ def evaluate(
 
     scored = {name: runs for name, runs in scored.items() if runs}
     if not scored:
-        each = [part for name, reason in failed.items() for part in (f"\n{name}: ", *reason)]
-        raise InputError("No model could be scored.", *each)
+        raise _none_scored(failed)
     for name, reason in failed.items():
         warnings.warn(f"{name} was not scored: {InputError(*reason)}", stacklevel=3)
     return side_by_side(fit, scored, failed, options, trends is not None, level)
+
+
+def _none_scored(failed: dict[str, Reason]) -> InputError:
+    """Forty models often fail for one reason, which is then given once."""
+    names: dict[Reason, list[str]] = {}
+    for name, reason in failed.items():
+        names.setdefault(reason, []).append(name)
+    each = [part for reason, own in names.items() for part in (f"\n{'; '.join(own)}: ", *reason)]
+    return InputError("No model could be scored.", *each)
 
 
 @contextmanager
