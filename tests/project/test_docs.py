@@ -33,6 +33,8 @@ def names(tmp_path, monkeypatch):
     slp[:96].to_netcdf("slp.1.nc")
     slp[96:].to_netcdf("slp.2.nc")
     t2m.to_netcdf("air.mon.mean.nc")
+    Path("cmip6").mkdir(exist_ok=True)
+    slp[:96].rename("psl").to_netcdf("cmip6/psl_MIROC6.nc")
     xr.Dataset({"t2m": t2m, "u": slp, "v": -slp}).to_netcdf("era5.nc")
     Path("ao.data").write_text(
         "2000 2001\n" + "".join(f"{y}{' 0.5 -0.5' * 6}\n" for y in (2000, 2001))
