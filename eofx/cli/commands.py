@@ -1,7 +1,7 @@
 """The commands. They read arguments, forward to eofx's functions and write the results."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, cast
 
 from typer import Argument, Exit, Option, Typer
 
@@ -102,7 +102,7 @@ def project(
         bool, Option(" /--no-average", show_default=False, help="Keep days on a monthly pattern.")
     ] = True,
     months: Annotated[
-        Literal["year"] | None, Option(help="Give all months, on a pattern of some.")
+        str | None, Option(help="Give all months, on a pattern of some.", metavar="year")
     ] = None,
     output: arg.Output = None,
     force: arg.Force = False,
@@ -124,7 +124,7 @@ def project(
         climatology=source,
         regrid=regrid,
         average=average,
-        months=months,
+        months=cast("Any", months),  # older versions of typer take no Literal
         missing=parsing.codes(fill_value, "--fill-value"),
         max_memory=max_memory,
     )
