@@ -10,7 +10,14 @@ import xarray as xr
 
 from eofx.coords import calendars, leads
 from eofx.coords.calendars import DAY, MONTH
-from eofx.coords.timeline import Timeline, read_timeline, stamp_keys, step_of
+from eofx.coords.timeline import (
+    BOUNDS_SLACK,
+    Timeline,
+    nearest_month,
+    read_timeline,
+    stamp_keys,
+    step_of,
+)
 from eofx.errors import InputError
 
 
@@ -48,6 +55,8 @@ def valid_steps(
     length = leads.seconds_averaged(lead, attrs)
     if length:
         keys = calendars.add_seconds(keys, -length // 2, calendar)
+    elif leads.is_duration(lead) and _are_near_turns_of_months(keys):
+        keys = nearest_month(keys)  # no one number of days is a month for every start
 
     distinct, index = _distinct(keys, np.ones(keys.shape, dtype=bool))
     months, earlier = leads.months_averaged(lead, name)
@@ -57,7 +66,20 @@ def valid_steps(
     coords = xr.Dataset(coords={"time": calendars.to_dates(record, valid)})
     timeline = read_timeline(coords, "time", like)
     assert timeline is not None
+    if timeline.by_month and not np.diff(keys // MONTH).all():
+        raise InputError(
+            f"The labels of {name!r} are about a month apart, and for some starts two of them fall "
+            "in one month. Count the leads in months, with the attribute units='months'."
+        )
     return ValidSteps(timeline.at(distinct), index, keys)
+
+
+def _are_near_turns_of_months(keys: np.ndarray) -> bool:
+    """Whether the leads of each start lie at the beginnings of successive months, but for days."""
+    turns = nearest_month(keys)
+    are_successive = keys.shape[1] > 1 and (np.abs(np.diff(turns)) == MONTH).all()
+    from_first = (keys[:, 0] % MONTH).max() < MONTH // 2  # and not stamped on their last days
+    return bool(are_successive and from_first and np.abs(keys - turns).max() <= BOUNDS_SLACK)
 
 
 def _distinct(keys: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

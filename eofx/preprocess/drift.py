@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,44 +39,70 @@ class Drift:
 
     groups: np.ndarray  # (rows,): one for each lead and time of year
     leads: np.ndarray  # (rows,)
+    n_leads: int
     terms: np.ndarray  # (rows, k): of the trend, and any harmonics
     base: np.ndarray  # (rows,): those that the means are taken over
 
     def fit(self, values: np.ndarray, earlier: Parameters) -> tuple[np.ndarray, Parameters]:
-        parameters = self._learn(values)
-        return self.transform(values, parameters), parameters
-
-    def _learn(self, values: np.ndarray) -> Parameters:
         origin = np.fmax.reduce(values, axis=0)  # the bulk goes before any sum
         rest = values - origin
         gaps = np.isnan(rest)
-        present = np.ones((len(rest), 1), bool)
-        if gaps.any():
-            rest[gaps] = 0
-            present = ~gaps
-        slopes = self._slopes(rest, present)
-        for term, slope in zip(self.terms.T, slopes, strict=True):
-            rest -= (term[:, None] * present).astype(rest.dtype) * slope[self.leads]
-        by_group = _sums(self.groups, self.base.astype(rest.dtype))
-        with np.errstate(invalid="ignore", divide="ignore"):
-            means = (by_group @ rest) / (by_group @ present)
-        return {"drift": origin + means, "drift_slopes": slopes.reshape(-1, len(origin))}
+        present = ~gaps if gaps.any() else np.ones((len(rest), 1), bool)
+        found = {}
+        if self.terms.size:
+            found["drift_slopes"] = self._slopes(rest, present)
+            rest -= self._design @ found["drift_slopes"]
+        means = _means(self._in_base, rest, present)
+        rest -= means[self.groups]
+        return rest, {"drift": origin + means, **found}
 
     def _slopes(self, rest: np.ndarray, present: np.ndarray) -> np.ndarray:
-        """(terms, leads, cells), by least squares beside the means of the groups."""
-        if not self.terms.size:
-            return np.empty((0, 1, rest.shape[1]), rest.dtype)
-        by_group = _sums(self.groups, np.ones(len(rest)))
-        by_lead = _sums(self.leads, np.ones(len(rest)))
-        counts = np.maximum(by_group @ present, 1)
+        """(leads * k, cells), by least squares beside the means of the groups."""
+        centred = rest - _means(self._in_group, rest, present)[self.groups]
+        if present.all():
+            inverse = self._inverse_without_gaps
+        else:
+            inverse = self._inverse(present)
+            centred[~present] = 0
+        products = (self._design.T @ centred).reshape(self.n_leads, self.terms.shape[1], -1)
+        slopes = np.einsum("l...ij,lj...->li...", inverse, products)
+        return slopes.reshape(-1, rest.shape[1]).astype(rest.dtype)
+
+    def _inverse(self, present: np.ndarray) -> np.ndarray:
+        """(leads, cells, k, k): of the normal matrices, once for each pattern of gaps."""
+        patterns, pattern_of = np.unique(np.packbits(present, axis=0), axis=1, return_inverse=True)
+        present = np.unpackbits(patterns, axis=0, count=len(present)).astype(bool)
         centred = []
-        for term in self.terms.T[:, :, None]:
-            means = by_group @ (term * present) / counts
-            centred.append((term - means[self.groups]) * present)
-        normal = np.array([[by_lead @ (one * other) for one in centred] for other in centred])
-        products = np.array([by_lead @ (term * rest) for term in centred])
+        for term in self.terms.T:
+            spread = np.broadcast_to(term[:, None], present.shape)
+            means = _means(self._in_group, spread, present)
+            centred.append(np.where(present, spread - means[self.groups], 0))
+        in_lead = _sums(self.leads, np.ones(len(present)))
+        normal = np.array([[in_lead @ (one * other) for one in centred] for other in centred])
         inverse = np.linalg.pinv(normal.transpose(2, 3, 0, 1), _WEAKEST, hermitian=True)
-        return np.einsum("...ij,j...->i...", inverse, products).astype(rest.dtype)
+        return inverse[:, pattern_of.ravel()]
+
+    @cached_property
+    def _inverse_without_gaps(self) -> np.ndarray:
+        return self._inverse(np.ones((len(self.groups), 1), bool))
+
+    @cached_property
+    def _in_group(self) -> csr_array:
+        return _sums(self.groups, np.ones(len(self.groups)))
+
+    @cached_property
+    def _in_base(self) -> csr_array:
+        return _sums(self.groups, self.base)
+
+    @cached_property
+    def _design(self) -> csr_array:
+        """(rows, leads * k): each row's terms, in the columns of its lead."""
+        from scipy.sparse import csr_array
+
+        n_rows, k = self.terms.shape
+        columns = k * self.leads[:, None] + np.arange(k)
+        entries = (self.terms.ravel(), columns.ravel(), k * np.arange(n_rows + 1))
+        return csr_array(entries, shape=(n_rows, self.n_leads * k))
 
     def transform(self, values: np.ndarray, parameters: Parameters) -> np.ndarray:
         return values - self._values(parameters)
@@ -84,22 +111,29 @@ class Drift:
         return values + self._values(parameters)
 
     def take(self, rows: np.ndarray) -> tuple[Step, np.ndarray]:
-        return Drift(self.groups[rows], self.leads[rows], self.terms[rows], self.base[rows]), rows
+        by_row = {name: getattr(self, name)[rows] for name in ("groups", "leads", "terms", "base")}
+        return Drift(n_leads=self.n_leads, **by_row), rows
 
     def _values(self, parameters: Parameters) -> np.ndarray:
         values = parameters["drift"][self.groups]
         if self.terms.size:
-            slopes = np.split(parameters["drift_slopes"], self.terms.shape[1])
-            for term, slope in zip(self.terms.T, slopes, strict=True):
-                values += term[:, None].astype(values.dtype) * slope[self.leads]
+            values += self._design @ parameters["drift_slopes"]
         return values
 
 
-def _sums(groups: np.ndarray, weights: np.ndarray) -> csr_array:
-    """(groups, rows): times values, it gives their weighted sum in each group."""
+def _sums(groups: np.ndarray, counted: np.ndarray) -> csr_array:
+    """(groups, rows): times values, it gives the sum of those that count in each group."""
     from scipy.sparse import csr_array
 
-    return csr_array((weights, (groups, np.arange(len(groups)))))
+    return csr_array((counted.astype(np.float32), (groups, np.arange(len(groups)))))
+
+
+def _means(sums: csr_array, values: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """Of the values present in each group; NaN where there are none."""
+    if not present.all():
+        values = np.where(present, values, 0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return (sums @ values) / (sums @ present)
 
 
 def base_period(options: Options, hindcast: Forecast) -> tuple[int, int] | None:
@@ -131,6 +165,7 @@ def drifts(options: Options, hindcast: Forecast, forecast: Forecast) -> tuple[Dr
         step = Drift(
             groups=(system * (groups[0].max() + 1) + own_groups).ravel(),
             leads=(system * n_leads + own_leads).ravel(),
+            n_leads=(_systems(hindcast, hindcast).max() + 1) * n_leads,
             terms=samples.tile(_terms(options, hindcast, one, is_smooth)),
             base=samples.tile((years >= period[0]) & (years <= period[1])),
         )

@@ -84,13 +84,19 @@ def place_series(preprocessor: Preprocessor, series: xr.DataArray) -> Placement:
     keys = stamp_keys(xr.Variable("row", stamps.values.ravel(), stamps.attrs), name)
     if keys is None:
         return Placement.of(samples)
-    distinct, index = np.unique(keys, return_inverse=True)
+    calendar = calendars.calendar_of(stamps.values)
     are_years = not roles.holds_dates(stamps) and not (keys % YEAR).any()
-    timeline = _holding(fitted.timeline, distinct, calendars.calendar_of(stamps.values), are_years)
+    if len(along) == 1:
+        samples = replace(samples, timeline=_holding(fitted.timeline, keys, calendar, are_years))
+
+    # A lead outside the fitted months has no value, and needs no climatology.
+    if preprocessor.options.months or preprocessor.options.season:
+        has_value = series.notnull().transpose(*dims).values.reshape(-1, len(keys)).any(axis=0)
+        keys = np.where(has_value, keys, keys[has_value.argmax()])
+    distinct, index = np.unique(keys, return_inverse=True)
+    timeline = _holding(fitted.timeline, distinct, calendar, are_years)
     if preprocessor.depends_on_dates and timeline.exact and not are_years:
         _check_inside(timeline)
-    if len(along) == 1:
-        samples = replace(samples, timeline=timeline.take(index))
     return Placement.on(samples, timeline, index.reshape(samples.shape[-len(along) :]))
 
 

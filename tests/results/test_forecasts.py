@@ -88,6 +88,26 @@ def test_starts_of_every_month_on_a_fit_of_some(convention):
     assert set(pcs.valid_time.dt.month.values[pcs[..., 0].notnull()]) == {12, 1, 2}
 
 
+def test_months_that_are_counted_in_days():
+    modes = DA.eof.fit(12, months="DJFM")
+    novembers = np.arange(10, 108, 12)
+    forecast = hindcast(DA, novembers, 5)
+    for days in ([0, 30, 61, 92, 120], [0, 30, 60, 90, 120], [15, 45, 76, 106, 135]):
+        pcs = modes.project(forecast.assign_coords(lead=pd.to_timedelta(days, "D")))
+        np.testing.assert_allclose(pcs[:, 0, 1:].values.reshape(-1, 12), modes.pcs[3:-1], atol=1e-8)
+    restored = modes.reconstruct(pcs=pcs, anomalies=False)
+    assert restored[:, :, 0].isnull().all()
+    np.testing.assert_allclose(restored[:, :, 1:], forecast[:, :, 1:])
+
+
+def test_leads_that_are_means_of_three_months():
+    modes = DA.eof.fit(2, season="DJF")
+    forecast = hindcast(DA, np.arange(10, 108, 12), 5, drift=1).rolling(lead=3).mean()[:, :, 2:]
+    lead = ("lead", [1.5, 2.5, 3.5], {"units": "months", "pointwidth": 3.0})
+    pcs = modes.project(forecast.assign_coords(lead=lead), climatology="own")[:, 0]
+    np.testing.assert_allclose(pcs.dropna("lead").squeeze("lead"), modes.pcs, atol=1e-8)
+
+
 def test_a_season_lies_at_the_lead_of_its_last_month():
     modes = DA.eof.fit(2, season="JJA")
     pcs = modes.project(hindcast(DA, np.arange(24), 5).sortby("lead", ascending=False))[:, 0]
