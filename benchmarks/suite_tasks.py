@@ -161,6 +161,26 @@ def project_by_hand(da, modes):
     return peers.weighted_matrix(da) @ eofs.T
 
 
+def with_hindcast(spec, n_members=10, n_leads=6):
+    """Starts in each month of twenty years."""
+
+    def setup(folder):
+        da = cached(spec)(folder)
+        steps = xr.DataArray(np.arange(240)[:, None] + np.arange(n_leads), dims=("init", "lead"))
+        lead = ("lead", np.arange(n_leads), {"units": "months"})
+        run = da.drop_vars("time").isel(time=steps)
+        run = run.assign_coords(init=da.time.values[:240], lead=lead)
+        return xr.concat([run] * n_members, "member"), eofx.fit(da)
+
+    return setup
+
+
+def hindcast_by_hand(hindcast, modes):
+    drift = hindcast.mean("member").groupby("init.month").mean()
+    weighted = modes.eofs * np.sqrt(np.cos(np.deg2rad(hindcast.lat))).astype("f4")
+    return xr.dot(hindcast.groupby("init.month") - drift, weighted, dim=["lat", "lon"])
+
+
 def fill_by_hand(da, rank=20, sweeps=10):
     """A fixed rank and a fixed number of sweeps, with no cross-validation."""
     from sklearn.utils.extmath import randomized_svd
@@ -194,6 +214,14 @@ def command(*words):
 
 
 def cases():
+    yield Case(
+        f"hindcast of 240 starts, 10 members and 6 leads less its drift, {SMALL}",
+        with_hindcast(SMALL),
+        {
+            "eofx": lambda d: d[1].project(d[0], climatology="own"),
+            "by hand": lambda d: hindcast_by_hand(*d),
+        },
+    )
     for spec in (SMALL, WIDE):
         for lazy in (False, True):
             title, setup = f"{spec}{', dask' * lazy}", fitted(spec, lazy)

@@ -10,6 +10,7 @@ import xarray as xr
 
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples
+from eofx.coords.locate import AnotherGridError
 from eofx.coords.timeline import Timeline
 from eofx.errors import Advice, InputError, argument, selecting_one
 from eofx.preprocess import forecasts
@@ -44,7 +45,12 @@ class Projector:
         if options.regrid and options.reference is not None:
             options = replace(options, climatology=regridded(fitted, options.reference))
 
-        pcs = self._by_kind(field, options)
+        try:
+            pcs = self._by_kind(field, options)
+        except AnotherGridError as error:
+            if not options.regrid:
+                error.args += (" Or pass ", Advice("regrid=True", "--regrid"), ".")
+            raise
         attrs = {"long_name": "principal component", "units": "1", **filter_attrs(fitted.options)}
         if not options.uses_fitted:
             attrs["climatology"] = "own" if options.uses_own else "of another record"

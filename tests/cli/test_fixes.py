@@ -810,7 +810,7 @@ ELSEWHERE = {
     ],
     "results/test_other_climates.py": [
         *("finer_steps.for_steps", "projector._no_other_months", "projector._check_applicable"),
-        "projector._has_all_months",
+        *("projector._has_all_months", "projector.project"),
     ],
     "results/test_evaluate.py": [
         *("anomalies._check_is_one_run", "anomalies._check_has_months", "observed.within"),

@@ -89,7 +89,7 @@ def test_a_model_on_another_grid_with_another_coast(shared):
     model = (100 * slp + 700).assign_attrs(units="Pa").sortby("lat")
     model = model.interp(lat=np.arange(21, 89, 2.0), lon=np.arange(0, 357, 2.0))
     model = model.where(model.lon < 292)
-    with pytest.raises(eofx.InputError, match="another grid"):
+    with pytest.raises(eofx.InputError, match="regrid=True"):
         modes.project(model, climatology="own")
     pcs = modes.project(model, regrid=True, climatology="own")
     assert float(abs(pcs - modes.pcs).max()) < 0.1
