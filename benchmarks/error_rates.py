@@ -545,9 +545,9 @@ def seasonal_days(random):
 
 
 def warming_winters(random):
-    table = gaussian_winters(random)
-    table[:, 0] += 6 * REGIME_SIZES[0] * np.linspace(0, 1, len(table)) ** 2
-    return table
+    values = gaussian_days(random)
+    values[:, 0] += 6 * REGIME_SIZES[0] * np.linspace(0, 1, len(values)) ** 2
+    return days_of(values, (12, 1, 2))
 
 
 def winters_of_members(random):

@@ -27,14 +27,15 @@ class _Autoregression(NamedTuple):
 class Cloud(NamedTuple):
     """A vector autoregression about a moving mean.
 
-    Each draw has exactly the data's covariance in each season. That of the data is known, so to
-    let it scatter would only blunt a test.
+    About that mean, each draw has exactly the data's covariance in each season. That of the data
+    is known, so to let it scatter would only blunt a test.
     """
 
-    series: np.ndarray  # (rows, series): the data, without their gaps
+    mean: np.ndarray  # (rows, series), for the rows that have data
     lattice: Lattice
     terms: np.ndarray  # (rows, terms), orthonormal: the seasons' means and the trend
     seasons: list[np.ndarray]  # the rows of each
+    roots: list[np.ndarray]  # of each season's sums of products of departures from the mean
     response: np.ndarray  # (frequencies, series, series): from white noise to the series
     shared: np.ndarray  # (series,): the share of the variance that pooled members have in common
     order: int
@@ -48,11 +49,14 @@ class Cloud(NamedTuple):
         seasons = _seasons(lattice.month, series.shape[1])
         terms = _terms(samples, valid, seasons, lattice.ordered)
         departures = _without(terms, present)
+        mean = present - departures
+        roots = [_power(departures[rows].T @ departures[rows], 0.5) for rows in seasons]
         shared = shared_by_members(departures, lattice.step).clip(0, 1)
 
         def cloud_of(model: _Autoregression) -> Cloud:
             response = _response(model, lattice.length)
-            return cls(present, lattice, terms, seasons, response, shared, len(model.coefficients))
+            order = len(model.coefficients)
+            return cls(mean, lattice, terms, seasons, roots, response, shared, order)
 
         windows = _windows(samples, valid, series.shape[1]) if lattice.ordered else {}
         if not windows:
@@ -71,10 +75,11 @@ class Cloud(NamedTuple):
 
     def draw(self, random: np.random.Generator) -> np.ndarray:
         """(rows, series)."""
-        departures = _without(self.terms, self.series)
-        noise = self._matched(self._noise(random), departures)
-        # Within a season the trend and the noise correlate by chance, so match once more.
-        return self._matched(self.series - departures + noise, self.series)
+        noise = self._noise(random)
+        for rows, root in zip(self.seasons, self.roots, strict=True):
+            own = noise[rows]
+            noise[rows] = own @ (_power(own.T @ own, -0.5) @ root)
+        return self.mean + noise
 
     def _noise(self, random: np.random.Generator) -> np.ndarray:
         """It runs on through gaps, is seen where the data are, and loses what they lost."""
@@ -85,23 +90,12 @@ class Cloud(NamedTuple):
             noise = np.sqrt(1 - self.shared) * noise + np.sqrt(self.shared) * common
         return _without(self.terms, noise)
 
-    def _matched(self, values: np.ndarray, like: np.ndarray) -> np.ndarray:
-        """With the mean and the covariance that `like` has in each season."""
-        matched = np.empty_like(values)
-        for rows in self.seasons:
-            own = values[rows] - values[rows].mean(axis=0)
-            mean = like[rows].mean(axis=0)
-            wanted = like[rows] - mean
-            change = _power(own.T @ own, -0.5) @ _power(wanted.T @ wanted, 0.5)
-            matched[rows] = mean + own @ change
-        return matched
-
     def _runs(self, random: np.random.Generator, count: int) -> np.ndarray:
         """(count, steps, series), independent of each other."""
         from scipy import fft
 
         length = self.lattice.length
-        white = random.standard_normal((count, length, self.series.shape[1]))
+        white = random.standard_normal((count, length, self.mean.shape[1]))
         spectra = self.response @ fft.rfft(white, axis=1)[..., None]
         return fft.irfft(spectra[..., 0], length, axis=1)
 

@@ -158,15 +158,11 @@ class RegimesPlot:
         percent = 100 * self._regimes.transitions.values
         numbers = np.arange(1, len(percent) + 1)
         # Staying is by far the likeliest, and roots keep the other shades apart.
-        ax.pcolormesh(numbers, numbers, np.sqrt(percent), cmap="Greys", vmin=0, vmax=12)
+        ax.pcolormesh(numbers, numbers, np.sqrt(percent), cmap="Greys", vmin=0, vmax=20)
         if len(percent) <= _MOST_WRITTEN:
             for row, column in np.argwhere(~np.isnan(percent)):
-                value = percent[row, column]
-                ink = "white" if value > 50 else "black"
-                words = f"{value:.0f}"
-                ax.text(
-                    column + 1, row + 1, words, color=ink, size=text.SMALL, ha="center", va="center"
-                )
+                words = f"{percent[row, column]:.0f}"
+                ax.text(column + 1, row + 1, words, size=text.SMALL, ha="center", va="center")
         ax.set(xticks=numbers, yticks=numbers, ylim=(len(percent) + 0.5, 0.5))
         ax.set_xlabel("Next regime", **text.LABEL)
         ax.set_ylabel("Regime", **text.LABEL)

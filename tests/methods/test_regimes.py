@@ -235,7 +235,8 @@ def test_surrogates_keep_covariance_memory_and_breaks():
         return np.mean(series[..., rows, :, None] * series[..., rows - lag, None, :], axis=-3)
 
     january = np.flatnonzero(fit.samples.timeline.month == 1)
-    np.testing.assert_allclose(lagged(draws[0], january, 0), lagged(fit.series, january, 0))
+    departures = np.array([draws[0], fit.series]) - cloud.mean
+    np.testing.assert_allclose(*lagged(departures, january, 0))
     for lag in (1, 3, 6):
         rows = fit.samples.windows(-lag, 0)
         expected = lagged(fit.series, rows, lag)
@@ -281,3 +282,13 @@ def test_the_published_regimes_of_era20c_from_a_table_of_pcs(shared):
     np.testing.assert_allclose(100 * regimes.frequency, [30.46, 24.49, 24.36, 20.68], atol=0.02)
     agree = np.array([2, 0, 3, 1])[regimes.labels - 1] == published.values
     assert agree.mean() > 0.999
+
+
+def test_a_forecast_keeps_its_starts_and_leads(regimes):
+    starts = xr.DataArray(regimes.labels.time.values[[3, 100]], dims="init")
+    leads = xr.DataArray(np.array([1, 2, 3], "m8[D]").astype("m8[ns]"), dims="lead")
+    forecast = FIELD.sel(time=starts + leads).drop_vars("time")
+    forecast = forecast.assign_coords(init=starts, lead=leads).expand_dims(member=2)
+    expected = regimes.labels.sel(time=starts + leads).values
+    found = regimes.probability(forecast).idxmax("regime").transpose("init", "lead")
+    assert np.array_equal(found, expected)
