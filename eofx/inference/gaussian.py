@@ -58,7 +58,9 @@ class Cloud(NamedTuple):
             order = len(model.coefficients)
             return cls(mean, lattice, terms, seasons, roots, response, shared, order)
 
-        windows = _windows(samples, valid, series.shape[1]) if lattice.ordered else {}
+        windows = (
+            _windows(samples, valid, lattice.month, series.shape[1]) if lattice.ordered else {}
+        )
         if not windows:
             white = np.eye(series.shape[1])
             return cloud_of(_Autoregression(np.zeros((0, *white.shape)), white))
@@ -130,12 +132,18 @@ def _without(terms: np.ndarray, series: np.ndarray) -> np.ndarray:
     return series - terms @ (terms.T @ series)
 
 
-def _windows(samples: Samples, valid: np.ndarray, n_series: int) -> dict[int, np.ndarray]:
+def _windows(
+    samples: Samples, valid: np.ndarray, month: np.ndarray, n_series: int
+) -> dict[int, np.ndarray]:
     """For each order that the record allows: (windows, lags from 0), among the valid rows."""
     place = np.cumsum(valid) - 1
     windows = {}
     for order in range(1, _HIGHEST_ORDER + 1):
         rows = place[samples.windows(-order, 0, valid)]
+        # Monthly means leave a step between months, which would hide how smooth days are.
+        in_one_month = month[rows] == month[rows - order]
+        if 2 * in_one_month.sum() > len(rows):
+            rows = rows[in_one_month]
         if len(rows) >= _ROWS_PER_TERM * order * n_series:
             windows[order] = rows[:, None] - np.arange(order + 1)
     return windows
