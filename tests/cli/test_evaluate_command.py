@@ -131,6 +131,7 @@ class TestWithoutFigures:
         scores.report("page.html")
         assert scores.failed["absent"] in Page("page.html").text
 
+    @pytest.mark.slow
     def test_real_models_get_the_reference_scores(self, shared):
         observed = shared / "reanalysis/ncep_z500_monthly_global_1981-2024.nc"
         models = shared / "models/cmip6_october"
