@@ -204,6 +204,8 @@ def _target_selection(first: Selection, target: Field, lag: int, own: Preprocess
     arguments = {name: getattr(first.options, name) for name in _INHERITED}
     if members:
         arguments["dim"] = first.samples.dims
+    if first.options.internal:
+        arguments["ensemble"] = "internal"
     options = two_fields.with_season_of(parse_options({**arguments, **own}), first.options, lag)
     second = select(target, options)
     if members:

@@ -17,6 +17,7 @@ from eofx.coords.labels import Samples, only, read_samples, sample_dims
 from eofx.coords.seasons import Months
 from eofx.errors import InputError, NoOverlapError, argument
 from eofx.linalg.regression import residual_squares
+from eofx.preprocess.filters import says_internal
 from eofx.preprocess.options import Climatology, Ensemble, Missing, parse_options
 from eofx.preprocess.pairs import Pairs, SharedSteps
 from eofx.preprocess.select import choose_samples, one_variable
@@ -149,6 +150,9 @@ def congruent_trend(
         own_trend = (template.dims, series_trend.reshape(template.shape), attrs)
         return result.assign_coords(series_trend=own_trend)
 
+    if isinstance(series, xr.DataArray) and says_internal(series):
+        # The field would lose its ensemble mean too, and with it the trend that is to be split.
+        series = series.assign_attrs(ensemble="")
     whole = maps.maps_on(field, series, make, cast("MapOptions", options))
     subject = whole.attrs["long_name"].removesuffix(", trend")
     dataset = whole.to_dataset("part")

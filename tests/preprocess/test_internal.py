@@ -164,6 +164,22 @@ def test_coupled_modes_are_those_of_both_departures():
     np.testing.assert_allclose(found.left.patterns, expected.left.patterns, atol=1e-6)
 
 
+def test_cross_validation_removes_the_forced_part_of_the_target_too():
+    runs = ensemble(4, 180)
+    target = runs + ensemble(4, 180, 1)
+    both = (departures(runs), departures(target))
+    found = runs.eof.fit(3, **INTERNAL).cross_validate(runs, target, 2, block=5)
+    fit = both[0].eof.fit(3, dim=POOLED, ensemble="shared")
+    expected = fit.cross_validate(*both, 2, block=5, target_options={"ensemble": "shared"})
+    np.testing.assert_allclose(found.correlation, expected.correlation, atol=1e-6)
+
+
+def test_internal_pcs_explain_none_of_the_forced_trend():
+    parts = RUNS.eof.congruent_trend(RUNS.eof.fit(1, **INTERNAL).pcs)
+    np.testing.assert_allclose(parts.total[0], RUNS.mean("member").eof.trend(), atol=1e-6)
+    np.testing.assert_allclose(parts.congruent, 0, atol=1e-6)
+
+
 def test_two_members_are_resampled_as_the_one_record_that_they_are():
     pair = ensemble(2, 240)
     modes = pair.eof.fit(2, **INTERNAL)
