@@ -17,6 +17,7 @@ from eofx.stats.ratios import Criterion, SignalFraction, largest_ratios
 
 N_DRAWS = 199
 _VALUES_AT_A_TIME = 2**19
+_FEWEST_COLUMNS = 100  # red noise is made row by row, which is slow for fewer
 _ENOUGH_ROWS = 2000  # the scatter of further members follows from the root of their number
 _LONGEST_MEMORY = 0.995  # of AR(1) noise, as its coefficient
 _FEWEST_YEARS = 8  # for shifts by whole years to differ enough
@@ -40,7 +41,8 @@ def of_red_noise(
     coefficients = _coefficients(fit, n_pcs, steps, contiguous, random)
 
     parts = []
-    for draws in strips(N_DRAWS, _VALUES_AT_A_TIME // (len(rows) * n_pcs) + 1):
+    width = max(_VALUES_AT_A_TIME // len(rows), _FEWEST_COLUMNS)
+    for draws in strips(N_DRAWS, width // n_pcs + 1):
         n_draws = len(range(N_DRAWS)[draws])
         noise, _ = steps.fit(red_noise(random, contiguous, np.tile(coefficients, n_draws)))
         series = np.zeros((n_draws, rows[-1] + 1, n_pcs), noise.dtype)

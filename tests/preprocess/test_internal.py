@@ -165,8 +165,8 @@ def test_coupled_modes_are_those_of_both_departures():
 
 
 def test_cross_validation_removes_the_forced_part_of_the_target_too():
-    runs = ensemble(4, 180)
-    target = runs + ensemble(4, 180, 1)
+    runs = ensemble(3, 180, seed=2)
+    target = runs + ensemble(3, 180, seed=3)
     both = (departures(runs), departures(target))
     found = runs.eof.fit(3, **INTERNAL).cross_validate(runs, target, 2, block=5)
     fit = both[0].eof.fit(3, dim=POOLED, ensemble="shared")
