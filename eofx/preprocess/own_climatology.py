@@ -47,6 +47,7 @@ class Refitted:
 def plan(fitted: Preprocessor, selection: Selection, rows: Rows) -> tuple[Preprocessor, Rows]:
     """The fitted steps but for the scale, still to be learned from these rows."""
     check_long_enough(selection.samples, fitted.options)
+    fitted.ensemble_mean(selection.samples)  # refuses one run, with the fix that a projection has
     timeline = selection.samples.timeline
     period = None if timeline is None else covered_period(fitted.options, timeline.year)
     options = replace(

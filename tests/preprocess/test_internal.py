@@ -134,8 +134,9 @@ def test_projection_removes_the_mean_of_the_members_given_and_only_once(tmp_path
     for internal in (RUNS.eof.anomalies(**INTERNAL), modes.reconstruct()):
         np.testing.assert_allclose(modes.project(internal), modes.pcs, atol=1e-6)
 
-    with pytest.raises(eofx.InputError, match="anomalies=True"):
-        modes.project(RUNS[0])
+    for climatology in ("fitted", "own"):
+        with pytest.raises(eofx.InputError, match="anomalies=True"):
+            modes.project(RUNS[0], climatology=climatology)
     alone = modes.project(RUNS[0] - RUNS.mean("member"), anomalies=True)
     np.testing.assert_allclose(alone, modes.pcs[0] * np.sqrt(3 / 4), atol=1e-6)
 
