@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +17,7 @@ from scipy.spatial import KDTree
 from eofx.coords import interpolate, sphere
 from eofx.coords.interpolate import Stencil, Triangulation
 from eofx.coords.locate import find
-from eofx.coords.surface import SAME_DEGREES, Axis, Lattice, Surface, sine
+from eofx.coords.surface import SAME_DEGREES, Axis, Lattice, Sizes, Surface, sine
 
 Method = Literal["auto", "conservative", "bilinear"]
 Weights: TypeAlias = sparse.csr_array
@@ -34,7 +34,6 @@ _NEAR_POINT = 64  # cells around each point, that stand for more if the points a
 
 # A mean over points, where either grid is irregular.
 _CELLS_TO_AVERAGE = 2  # of the source in a cell of the target, from which "auto" takes one
-_CELLS_COUNTED = 2000  # of the target, to find that number
 _POINTS_PER_STEP = 2  # of the source
 _POINTS_PER_SIDE = (8, 40)  # of a cell: the fewest and the most
 _CELL_REACH = 0.65  # of its diagonal: a triangle's corners are farther out than a square's
@@ -205,82 +204,107 @@ def _with_poles(matrix: Weights, source: Lattice, lat: np.ndarray) -> Weights:
 # Where either grid is irregular
 
 
+class _Cells(NamedTuple):
+    """The distinct cells of a source, in the order of their tree."""
+
+    tree: KDTree
+    numbers: np.ndarray  # in the flat grid
+    n_in_grid: int
+    lat: np.ndarray
+    lon: np.ndarray
+    sizes: Sizes | None  # stations have none
+
+    @classmethod
+    def of(cls, source: Surface) -> _Cells:
+        numbers = source.distinct_cells()
+        tree = KDTree(source.vectors()[numbers], balanced_tree=False)
+        sizes = None
+        if source.has_cells:
+            sizes = Sizes(*(values[numbers] for values in source.sizes()))
+        lat = source.lat.ravel()[numbers]
+        lon = source.lon.ravel()[numbers]
+        return cls(tree, numbers, source.lat.size, lat, lon, sizes)
+
+    def nearest(self, points: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
+        """The distance to the nearest cell, infinite beyond the reach, and that cell's index."""
+        distance, index = self.tree.query(points, distance_upper_bound=reach)
+        return distance, index.clip(max=self.tree.n - 1)
+
+
 def _with_irregular(source: Surface, target: Surface, method: Method) -> tuple[Weights, str]:
-    cells = source.distinct_cells()
-    tree = KDTree(source.vectors()[cells], balanced_tree=False)
+    cells = _Cells.of(source)
     known = target.known
     lat = target.lat.ravel()[known]
     lon = target.lon.ravel()[known]
-    n_points = _points_per_side(tree, source, target, method)
+    n_points = _points_per_side(cells, target, method)
     if n_points > 1:
-        matrix = _mean_over_points(tree, source, cells, target, n_points)
+        matrix = _mean_over_points(cells, target, n_points)
         name = f"conservative, by {n_points} x {n_points} points in each cell"
     elif source.lattice is not None:
         matrix = _with_poles(_bilinear(source.lattice, lat, lon), source.lattice, lat)
         matrix = matrix @ _from_cells(source.lattice)
         name = "bilinear"
     else:
-        matrix = _in_triangles(tree, source, cells, lat, lon)
+        matrix = _in_triangles(cells, lat, lon)
         name = "linear in triangles"
     return _placed(matrix, known, np.ones(target.lat.size)), name
 
 
-def _points_per_side(tree: KDTree, source: Surface, target: Surface, method: Method) -> int:
+def _points_per_side(cells: _Cells, target: Surface, method: Method) -> int:
     """Of each cell of the target: enough to meet every cell of the source, or 1 to interpolate."""
-    if method == "bilinear" or not (source.has_cells and target.has_cells):
+    if method == "bilinear" or cells.sizes is None or not target.has_cells:
         return 1
-    some = target.known[:: len(target.known) // _CELLS_COUNTED | 1]
-    radii = np.sqrt(target.areas()[some] / np.pi)
-    counts = tree.query_ball_point(target.vectors()[some], radii, return_length=True)
-    counts = counts[counts > 0] if counts.any() else np.ones(1)
-    if method == "auto" and np.mean(counts.clip(max=2 * _CELLS_TO_AVERAGE)) < _CELLS_TO_AVERAGE:
+    areas, diagonals = (values[target.known] for values in target.sizes())
+    reach = diagonals.max() + cells.sizes.diagonals.max()
+    distance, nearest = cells.nearest(target.vectors()[target.known], reach)
+    old_areas = cells.sizes.areas[nearest]
+    meets = (distance <= (diagonals + cells.sizes.diagonals[nearest]) / 2) & (old_areas > 0)
+    counts = areas[meets] / old_areas[meets] if meets.any() else np.ones(1)
+    if method == "auto" and np.median(counts) < _CELLS_TO_AVERAGE:
         return 1
     n_steps = math.sqrt(np.quantile(counts, 0.75))
     return int(np.clip(math.ceil(_POINTS_PER_STEP * n_steps), *_POINTS_PER_SIDE))
 
 
-def _mean_over_points(
-    tree: KDTree, source: Surface, cells: np.ndarray, target: Surface, n_points: int
-) -> Weights:
+def _mean_over_points(cells: _Cells, target: Surface, n_points: int) -> Weights:
     """Each point takes the cell that it lies in, so the weights tend to the shared areas."""
-    reach = _CELL_REACH * source.diagonals()[cells]
+    assert cells.sizes is not None
+    reach = _CELL_REACH * cells.sizes.diagonals
     known = target.known
-    total = Weights((len(known), source.lat.size))
+    total = Weights((len(known), cells.n_in_grid))
     for points in target.points_within(n_points):
-        distance, nearest = tree.query(points[known], distance_upper_bound=reach.max())
-        is_inside = distance <= reach.take(nearest, mode="clip")
+        distance, nearest = cells.nearest(points[known], reach.max())
+        is_inside = distance <= reach[nearest]
         rows, _ = np.nonzero(is_inside)
-        total += Weights((np.ones(len(rows)), (rows, cells[nearest[is_inside]])), shape=total.shape)
+        columns = cells.numbers[nearest[is_inside]]
+        total += Weights((np.ones(len(rows)), (rows, columns)), shape=total.shape)
     return total / n_points**2
 
 
-def _in_triangles(
-    tree: KDTree, source: Surface, cells: np.ndarray, lat: np.ndarray, lon: np.ndarray
-) -> Weights:
+def _in_triangles(cells: _Cells, lat: np.ndarray, lon: np.ndarray) -> Weights:
     """A point in no triangle, as at the rim of a region, takes the cell that it lies in."""
     points = sphere.unit_vectors(lat, lon)
-    diagonals = None if source.are_stations else source.diagonals()
+    diagonals = None if cells.sizes is None else cells.sizes.diagonals
     farthest = _STATION_REACH if diagonals is None else _FARTHEST * diagonals.max()
     rounding = np.deg2rad(_ROUNDED_DEGREES)
-    distance, index = tree.query(points, distance_upper_bound=max(farthest, rounding))
-    nearest = cells.take(index, mode="clip")
+    distance, nearest = cells.nearest(points, max(farthest, rounding))
     if distance.max() > rounding:  # the points are not all the source's own
         rounding = np.deg2rad(SAME_DEGREES)
     between = np.flatnonzero(np.isfinite(distance) & (distance > rounding))
 
     stencil = Stencil(np.zeros((3, len(lat)), dtype=int), np.zeros((3, len(lat))))
-    for chosen, around in _charts(tree, points[between]):
-        used = cells[around]
+    for chosen, around in _charts(cells.tree, points[between]):
         at = between[chosen]
-        sizes = None if diagonals is None else diagonals[used]
-        mesh = Triangulation(source.lat.ravel()[used], source.lon.ravel()[used], diagonals=sizes)
+        sizes = None if diagonals is None else diagonals[around]
+        mesh = Triangulation(cells.lat[around], cells.lon[around], diagonals=sizes)
         found = mesh.locate(lat[at], lon[at])
-        stencil.cells[:, at] = used[found.cells]
+        stencil.cells[:, at] = cells.numbers[around[found.cells]]
         stencil.weights[:, at] = found.weights
 
     radius = 0 if diagonals is None else diagonals[nearest] / 2
     is_in_cell = ~stencil.weights.any(axis=0) & (distance <= np.maximum(radius, rounding))
-    return _matrix(_with_exact(stencil, np.where(is_in_cell, nearest, -1)), source.lat.size)
+    own = np.where(is_in_cell, cells.numbers[nearest], -1)
+    return _matrix(_with_exact(stencil, own), cells.n_in_grid)
 
 
 def _charts(tree: KDTree, points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -48,6 +48,13 @@ class Lattice(NamedTuple):
         return len(self.lat.centres), len(self.lon.centres)
 
 
+class Sizes(NamedTuple):
+    """Of each cell, flat, on the unit sphere."""
+
+    areas: np.ndarray
+    diagonals: np.ndarray
+
+
 class Surface(NamedTuple):
     """The centres of the cells in degrees, over `dims`; NaN where a cell has no position."""
 
@@ -113,21 +120,16 @@ class Surface(NamedTuple):
         distance, _ = inner.query(vectors[rim], distance_upper_bound=np.deg2rad(SAME_DEGREES))
         return np.setdiff1d(known, rim[np.isfinite(distance)], assume_unique=True)
 
-    def areas(self) -> np.ndarray:
-        """Of the cells, flat, on the unit sphere."""
+    def sizes(self) -> Sizes:
         if self.lattice is None:
-            return np.linalg.norm(np.cross(*self._sides()), axis=-1)
+            down, across = self._sides()
+            areas = np.linalg.norm(np.cross(down, across), axis=-1)
+            return Sizes(areas, np.linalg.norm(np.hstack([down, across]), axis=-1))
         lat, lon, cells = self.lattice
-        bands = sine(lat.upper) - sine(lat.lower)
-        return np.outer(bands, np.deg2rad(lon.widths)).ravel()[cells]
-
-    def diagonals(self) -> np.ndarray:
-        """Of the cells, flat, on the unit sphere."""
-        if self.lattice is None:
-            return np.linalg.norm(np.hstack(self._sides()), axis=-1)
-        lat, lon, cells = self.lattice
+        areas = np.outer(sine(lat.upper) - sine(lat.lower), np.deg2rad(lon.widths))
         widths = np.outer(np.cos(np.deg2rad(lat.centres)), lon.widths)
-        return np.deg2rad(np.hypot(lat.widths[:, None], widths)).ravel()[cells]
+        diagonals = np.deg2rad(np.hypot(lat.widths[:, None], widths))
+        return Sizes(areas.ravel()[cells], diagonals.ravel()[cells])
 
     def points_within(self, n: int) -> Iterator[np.ndarray]:
         """Unit vectors (cells, n, 3), `n` times. Each stands for an equal part of its cell."""

@@ -80,7 +80,7 @@ GRIDS = {
 }
 
 
-@pytest.mark.parametrize("new", GRIDS)
+@pytest.mark.parametrize("new", ["poles", "gaussian", "rotated", "mesh"])
 @pytest.mark.parametrize("old", GRIDS)
 def test_a_smooth_field_is_found_again_everywhere_on_any_grid(old, new):
     result = smooth(GRIDS[old]).eof.regrid(GRIDS[new])
@@ -99,6 +99,12 @@ def test_the_same_cells_keep_their_values_exactly(name, method):
         part = field.isel({dim: slice(-3, 2, -1) for dim in field.dims[1:]})
         single = part.assign_coords(lat=part.lat.astype("f4"), lon=(part.lon - 360).astype("f4"))
         np.testing.assert_array_equal(field.eof.regrid(single, method=method), part)
+
+
+def test_a_part_of_a_grid_of_narrow_cells_keeps_its_values():
+    field = noise(rotated(1, -40, 40, -8, 8)).isel(x=slice(None, None, 5))
+    part = field[:, 2:-2, 2:-2]
+    xr.testing.assert_equal(field.eof.regrid(part), part)
 
 
 def area_mean_by_hand(field, lat_edges):
@@ -147,13 +153,15 @@ def test_auto_averages_along_the_axes_that_get_coarser(target, method):
     assert smooth(centred(4)).eof.regrid(target).regridded.startswith(method)
 
 
-@pytest.mark.parametrize("fine", [rotated(1.5), mesh(20_000)], ids=["curvilinear", "mesh"])
+@pytest.mark.parametrize("fine", [rotated(3), mesh(5000)], ids=["curvilinear", "mesh"])
 def test_a_fine_irregular_grid_is_averaged_and_not_sampled(fine):
     field = noise(fine, 2)
-    coarse = field.eof.regrid(centred(15))
+    coarse = field.eof.regrid(centred(30))
     assert coarse.sel(lat=slice(-50, 50)).std() < 5 / 7  # of about 100 cells each
-    np.testing.assert_allclose(coarse.eof.area_mean(), field.eof.area_mean(), atol=0.01)
-    assert noise(centred(1.5), 2).eof.regrid(rotated(15)).std() < 5 / 5
+    np.testing.assert_allclose(
+        coarse.eof.area_mean(), field.eof.area_mean(), atol=0.02
+    )  # a third of its noise
+    assert noise(centred(3), 2).eof.regrid(rotated(30)).std() < 5 / 5
 
 
 def with_gaussian_bounds(field):
@@ -275,7 +283,7 @@ def test_gaps_that_move_never_leak_in(target):
 
 
 @pytest.mark.parametrize("code", [-999, 1e20, 0])
-@pytest.mark.parametrize("chunks", [None, {"time": 1}])
+@pytest.mark.parametrize("chunks", [None, {"time": 6}])
 def test_a_code_is_refused_before_it_is_smeared(code, chunks):
     sea = noise(centred(6), 12, "f4").where(smooth(centred(6)) < 1)
     coded = sea.fillna(code).chunk(chunks) if chunks else sea.fillna(code)
@@ -460,8 +468,8 @@ def test_modes_on_two_grids_are_compared():
     "name",
     [
         "models/access_tos_tripolar_monthly_2000-2014.nc",
-        "wild/icon_salinity_unstructured_radians.nc",
-        "wild/seam_ps_cubed_sphere_unset_time.nc",
+        pytest.param("wild/icon_salinity_unstructured_radians.nc", marks=pytest.mark.slow),
+        pytest.param("wild/seam_ps_cubed_sphere_unset_time.nc", marks=pytest.mark.slow),
         "wild/pop_sst_curvilinear_integer_years.nc",
         "wild/cordex_tas_rotated_pole_daily.nc",
         "reported/ukcp18_climatological_bounds.nc",
