@@ -110,7 +110,8 @@ class Averaging:
         present = self.weights @ (~gaps).T
         least = max(self.least_weight - _ROUNDING, np.finfo(float).tiny)
         sums = self.weights @ values
-        sums /= np.where(present >= least, present, np.nan)
+        with np.errstate(invalid="ignore"):  # as a complex number over NaN is
+            sums /= np.where(present >= least, present, np.nan)
         return sums.T
 
 

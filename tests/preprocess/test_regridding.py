@@ -198,6 +198,13 @@ def test_cdo_agrees(old, new, tmp_path):
     np.testing.assert_allclose(found.values[known], expected[known], atol=1e-4)
 
 
+@pytest.mark.filterwarnings("error")
+def test_complex_values_are_regridded_as_their_parts():
+    sea = noise(centred(6)).where(smooth(centred(6)) < 1)
+    expected = sea.eof.regrid(centred(10)) * (1 + 2j)
+    xr.testing.assert_allclose((sea * (1 + 2j)).eof.regrid(centred(10)), expected)
+
+
 def test_a_pole_has_one_value():
     poles = smooth(centred(4)).eof.regrid(with_poles(2)).isel(lat=[0, -1])
     np.testing.assert_allclose(poles.std("lon"), 0, atol=1e-14)
