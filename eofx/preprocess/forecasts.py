@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from eofx.coords import align, calendars, leads, roles
+from eofx.coords import align, calendars, leads, roles, seasons
 from eofx.coords.calendars import DAY, MONTH
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, Sampling
@@ -242,6 +242,9 @@ class Forecast:
 
 def _cases(like: Like, steps: Timeline, index: np.ndarray) -> Cases:
     """`index`, over starts and leads, picks from the steps; it is -1 where there is none."""
+    is_averaged = like.average and steps.step in ("sub-daily", "daily", "monthly")
+    if like.season and is_averaged and not np.isin(like.season, steps.month).all():
+        raise _no_whole_mean(seasons.months_name(like.season))
     sampling, samples = like.samples(periods_as_samples(steps))
     periods = samples.require_dates()
     if not sampling.averages:
@@ -262,13 +265,17 @@ def _cases(like: Like, steps: Timeline, index: np.ndarray) -> Cases:
             found.append((starts, near[complete], present[means.steps], means.counts))
     start, period, lead, counts = (np.concatenate(column) for column in zip(*found, strict=True))
     if not start.size:
-        raise InputError(
-            f"The modes were fitted to means ({periods.summary()}), and no start has leads that "
-            "cover one of them in full. Give more leads, or pass ",
-            UNAVERAGED,
-            ".",
-        )
+        raise _no_whole_mean(periods.summary())
     return Cases(start, period, Sampling(lead, counts), periods)
+
+
+def _no_whole_mean(periods: str) -> InputError:
+    return InputError(
+        f"The modes were fitted to means ({periods}), and no start has leads that cover one of "
+        "them in full. Give more leads, or pass ",
+        UNAVERAGED,
+        ".",
+    )
 
 
 def _starts(field: xr.DataArray, axes: Axes, valid: np.ndarray) -> np.ndarray:

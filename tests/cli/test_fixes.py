@@ -805,7 +805,7 @@ ELSEWHERE = {
     "preprocess/test_members.py": ["ensembles._unknown_member", "ensembles.check_not_stacked"],
     "preprocess/test_real_values.py": ["screening._dilution_refusal"],
     "results/test_forecasts.py": [
-        *("drift._check_enough_years", "forecasts._cases", "projector._forecast"),
+        *("drift._check_enough_years", "forecasts._no_whole_mean", "projector._forecast"),
         "projector._keeps_leads",
     ],
     "results/test_other_climates.py": [

@@ -117,6 +117,8 @@ def test_a_season_lies_at_the_lead_of_its_last_month():
         one = pcs.sel(init=f"{DA.time.dt.year.values[12]}-{start}", lead=lead).squeeze()
         np.testing.assert_allclose(one, modes.pcs.sel(time=one.valid_time))
     assert int(pcs.count()) == 2 * 3 * 2
+    with pytest.raises(eofx.InputError, match="Give more leads"):
+        modes.project(hindcast(DA, np.array([4]), 3))
 
 
 def test_members_keep_their_spread_and_models_lose_their_own_drift():
