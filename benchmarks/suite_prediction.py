@@ -39,20 +39,28 @@ def with_eofx(fields, standardize):
     return f"mean r {skill.correlation.mean():.2f}"
 
 
-def loop_over_xeofs(fields, standardize):
+def by_xeofs(fields, train, test, standardize):
     import xeofs
 
     left, right = fields
-    n_years = left.sizes["time"]
+    model = xeofs.cross.CCA(
+        N_MODES, standardize=standardize, use_coslat=True, n_pca_modes=N_PCS, random_state=0
+    )
+    model.fit(left[train], right[train], "time")
+    return model.inverse_transform(Y=model.predict(left[test]))
+
+
+def loop_over_xeofs(fields, standardize, with_errors=False):
+    """`with_errors` adds the five fits within each fold that the spread of a forecast needs."""
+    right = fields[1]
+    n_years = right.sizes["time"]
     predictions = []
     for year in range(n_years):
         window = np.arange(year - LEAVE_OUT // 2, year + LEAVE_OUT // 2 + 1) % n_years
         train = np.setdiff1d(np.arange(n_years), window)
-        model = xeofs.cross.CCA(
-            N_MODES, standardize=standardize, use_coslat=True, n_pca_modes=N_PCS, random_state=0
-        )
-        model.fit(left[train], right[train], "time")
-        predictions.append(model.inverse_transform(Y=model.predict(left[[year]])))
+        predictions.append(by_xeofs(fields, train, [year], standardize))
+        for block in np.array_split(train, 5) if with_errors else []:
+            by_xeofs(fields, np.setdiff1d(train, block), block, standardize)
     return f"mean r {xr.corr(xr.concat(predictions, 'time'), right, 'time').mean():.2f}"
 
 
@@ -63,6 +71,7 @@ def cross_validation_case(spec, standardize):
     contenders = {
         "eofx": lambda fields: with_eofx(fields, standardize),
         "xeofs in a loop": lambda fields: loop_over_xeofs(fields, standardize),
+        "with the errors too": lambda fields: loop_over_xeofs(fields, standardize, True),
     }
     return Case(title, yearly_halves(spec), contenders, spec.nbytes)
 

@@ -1,7 +1,8 @@
 """One field in cross-validation: it is read once, and all that a fit learns is refitted per fold.
 
 Unless cells are scaled or have gaps, every step acts on all cells alike. The folds then work on a
-factor of the samples' Gram matrix, which has the same PCs and no more columns than rows.
+factor of the samples' Gram matrix, which has the same PCs and no more columns than rows. A short
+record of scaled cells gets such a factor in each fold.
 """
 
 from __future__ import annotations
@@ -34,6 +35,7 @@ from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, Sampling, Space, read_samples
 from eofx.coords.spans import Spacing
 from eofx.errors import InputError, argument
+from eofx.linalg.cross import RIDGE
 from eofx.linalg.prediction import Components
 from eofx.linalg.regression import squares_and_gaps
 from eofx.linalg.svd import GRAM_BYTES, descending_eigh, truncated_svd
@@ -122,7 +124,7 @@ class Record:
 
     @classmethod
     def read(cls, selection: Selection, weights: RawWeights, work: Workspace) -> Record:
-        _check_is_raw(selection)
+        _check_can_refit(selection)
         preprocessor, rows = Preprocessor.plan(selection)
         raw = selection.read(rows, work)
         preprocessor = preprocessor.settled(raw, rows, selection.wanted)
@@ -180,16 +182,20 @@ class Record:
         """
         self._check_trains(fold)
         recipe = self.recipe(fold)
-        columns = self.grid if on_grid else self._compressed
         if self.has_gaps:
             return _refit_with_gaps(self, fold, recipe)
-        return _refit(self, fold, recipe, columns)
+        if on_grid or not self._is_wide:
+            return _refit(self, fold, recipe, self.grid)
+        if not self.preprocessor.options.standardize:
+            return _refit(self, fold, recipe, self._compressed)
+        if len(self.grid.space.grids) == 1 and len(self.samples) <= _FEW_ROWS:
+            return _refit_by_products(self, fold, recipe)
+        return _refit(self, fold, recipe, self.grid)
 
     def recipe(self, fold: Fold) -> Recipe:
-        center = self.preprocessor.options.center
         if self.rows.sampling is None:
-            return Recipe(self.pipeline, fold.train, None, center)
-        return Recipe(self.pipeline, fold.train, self._hidden(fold), center)
+            return Recipe(self.pipeline, fold.train, None)
+        return Recipe(self.pipeline, fold.train, self._hidden(fold))
 
     def _hidden(self, fold: Fold) -> np.ndarray:
         """The rows of a whole record that lie in years held out, or that a target is made from."""
@@ -229,14 +235,17 @@ class Record:
             )
 
     @cached_property
+    def _is_wide(self) -> bool:
+        """Whether the products of the rows are fewer than the values, and small enough to hold."""
+        matrix, _, space = self.grid
+        n_rows = matrix.n_rows
+        is_small = n_rows <= _LONGEST_GRAM and matrix.work.fits(GRAM_BYTES * n_rows**2)
+        return is_small and n_rows * len(space.grids) < len(matrix.held)
+
+    @cached_property
     def _compressed(self) -> Columns:
         matrix, weights, space = self.grid
         n_rows = matrix.n_rows
-        is_linear = not self.has_gaps and not self.preprocessor.options.standardize
-        is_narrower = n_rows * len(space.grids) < len(matrix.held)
-        is_small = n_rows <= _LONGEST_GRAM and matrix.work.fits(GRAM_BYTES * n_rows**2)
-        if not (is_linear and is_narrower and is_small):
-            return self.grid
 
         # Pressure is 1e5 Pa and its anomalies 1e2: take off what every fold would, before squaring.
         first = int(self.filled_steps.argmax())
@@ -265,7 +274,6 @@ class Recipe(NamedTuple):
     pipeline: Pipeline  # for all samples
     train: np.ndarray
     hidden: np.ndarray | None  # rows of a whole record; None if the samples are the record
-    center: bool
     fill: np.ndarray | None = None  # (training rows, rank): the left factor of the gaps' estimates
 
     def fit(self, panel: np.ndarray) -> tuple[np.ndarray, Parameters]:
@@ -286,7 +294,7 @@ class Recipe(NamedTuple):
         if self.fill is not None and right is not None:
             gaps = np.isnan(values)
             np.copyto(values, (self.fill @ right).astype(values.dtype), where=gaps)
-        if self.center and (gaps is not None or self.hidden is not None):
+        if gaps is not None or self.hidden is not None:
             mean = values.mean(axis=0, dtype=float).astype(values.dtype)
             values -= mean
             parameters["mean"] = parameters["mean"] + mean
@@ -355,7 +363,7 @@ class Refit:
 
     @property
     def divisor(self) -> int:
-        return len(self.fold.train) - self.recipe.center
+        return len(self.fold.train) - 1
 
     def pcs(self, count: int) -> Pcs:
         """Of the training and the test rows, on the training rows' EOFs."""
@@ -457,7 +465,13 @@ class Refit:
         )
 
 
-def _check_is_raw(selection: Selection) -> None:
+def _check_can_refit(selection: Selection) -> None:
+    if not selection.options.center:
+        raise InputError(
+            "A forecast's errors and probabilities are those of departures from a mean. Fit with ",
+            argument("center", True),
+            ".",
+        )
     for variable in selection.variables:
         if variable.field.dtype.kind == "c":
             raise InputError("Cross-validation needs real fields. Give u and v as two variables.")
@@ -531,14 +545,41 @@ def _refit(record: Record, fold: Fold, recipe: Recipe, columns: Columns) -> Refi
     else:
         matrix = derived(raw, [anomalies], len(fold.train), raw.dtype)
     squares = np.nan_to_num(found["squares"])
-    weights = balanced(columns.weights, squares / (len(fold.train) - recipe.center), columns.space)
+    weights = balanced(columns.weights, squares / (len(fold.train) - 1), columns.space)
     total = float(weights @ squares)
-    if not total > 0:
-        raise InputError("The field does not vary in the years that train a fold. Check it.")
+    _check_varies(total)
     noise = float(weights @ np.nan_to_num(found["rounding"]) ** 2)
     nothing_to_fill = np.zeros((1, record.grid.matrix.n_columns))
     held_out = found["held_out"]
     return Refit(record, fold, recipe, matrix, held_out, weights, total, noise, nothing_to_fill)
+
+
+def _refit_by_products(record: Record, fold: Fold, recipe: Recipe) -> Refit:
+    """Scaled cells need a sweep in each fold. It gives a triangular factor of the same rows."""
+    raw = record.grid.matrix
+    n_train = len(fold.train)
+
+    def kernel(panel: np.ndarray, weights: np.ndarray) -> PanelResult:
+        values, _, parameters = recipe.completed(panel)
+        roots = np.sqrt(weights)
+        train = values * roots  # in double precision
+        test = recipe.apply(panel, fold.test, parameters) * roots
+        return PanelResult((train @ train.T, train @ test.T, weights @ _rounding(parameters) ** 2))
+
+    products, with_test, noise = sweep(raw, kernel, record.grid.weights, label="Folds").total
+    total = float(np.trace(products))
+    _check_varies(total)
+    factor = np.linalg.cholesky(products + RIDGE * total * np.eye(n_train))
+    matrix = from_array(factor, raw.work)
+    held_out = np.linalg.solve(factor, with_test).T
+    nothing_to_fill = np.zeros((1, raw.n_columns))
+    weights = np.ones(n_train)
+    return Refit(record, fold, recipe, matrix, held_out, weights, total, noise, nothing_to_fill)
+
+
+def _check_varies(total: float) -> None:
+    if not total > 0:
+        raise InputError("The field does not vary in the years that train a fold. Check it.")
 
 
 def _rounding(parameters: Parameters) -> np.ndarray:

@@ -26,7 +26,9 @@ class Terciles(NamedTuple):
     @classmethod
     def of(cls, climate: np.ndarray) -> Terciles:
         """At the ranks (n + 1) / 3 and 2 (n + 1) / 3, so that a new value is as likely in each."""
-        ordered = np.sort(climate, axis=0)  # NaN goes last
+        by_cell = climate.T.copy()  # values that lie together sort faster
+        by_cell.sort()  # NaN goes last
+        ordered = by_cell.T
         counts: np.ndarray | int = len(climate)
         present = climate
         if np.isnan(ordered[-1]).any():
@@ -36,7 +38,7 @@ class Terciles(NamedTuple):
         def at(rank: np.ndarray | int) -> np.ndarray:
             rank = np.maximum(np.minimum(rank, counts - 1), 0)
             if not np.ndim(rank):
-                return ordered[rank]
+                return ordered[rank].copy()
             return np.take_along_axis(ordered, rank[None], axis=0)[0]
 
         extent = at(counts) - ordered[0]
@@ -44,13 +46,15 @@ class Terciles(NamedTuple):
         shares = []
         for thirds, margin in ((1, -_TIE), (2, _TIE)):
             rank, remainder = np.divmod((counts + 1) * thirds, 3)
-            bound = at(rank - 1) + remainder / 3 * (at(rank) - at(rank - 1)) + margin * extent
-            bound = np.where((extent > 0) & (counts > 2), bound, np.nan).astype(climate.dtype)
+            bound = at(rank - 1)
+            bound += (at(rank) - bound) * np.asarray(remainder / 3, bound.dtype) + margin * extent
+            bound = np.where((extent > 0) & (counts > 2), bound, np.nan)
             # In a desert most years tie at no rain, and none is below normal.
             share = np.full(len(bound), thirds / 3)
             tied = np.flatnonzero((at(rank - 2) > bound) | (at(rank + 1) < bound))
-            own = ordered[:, tied]
-            share[tied] = np.mean(own < bound[tied], axis=0, where=~np.isnan(own))
+            if tied.size:
+                own = ordered[:, tied]
+                share[tied] = np.mean(own < bound[tied], axis=0, where=~np.isnan(own))
             bounds.append(bound)
             shares.append(share)
 

@@ -60,6 +60,7 @@ BY_HAND = {
     "months": (rda, LEFT, RIGHT, {"months": "JJA", "standardize": "monthly"}),
     "two variables": (mca, two_variables(LEFT), two_variables(RIGHT), {"lat": (0, 90)}),
     "members": (cca, members(LEFT), members(RIGHT), {"dim": ("member", "time")}),
+    "scaled": (cca, LEFT[::12], RIGHT[::12], {"standardize": True}),
     "float32": (cca, LEFT.astype("f4") + 1e4, RIGHT.astype("f4"), {"months": [1]}),
 }
 
@@ -80,9 +81,9 @@ def test_a_fold_is_the_analysis_of_its_training_years(name):
 def test_gaps_are_filled_from_the_training_years():
     left = with_gaps(LEFT[6::12, :, ::5])
     right = with_gaps(RIGHT[6::12], seed=1)
-    skill = cca(left, right).cross_validate(left, right, block=6)
-    expected = cca(left[:12], right[:12]).predict(left[12:], anomalies=False)
-    np.testing.assert_allclose(skill.prediction[12:], expected, rtol=0, atol=1e-4)
+    skill = cca(left, right).cross_validate(left, right, block=9)
+    expected = cca(left[:9], right[:9]).predict(left[9:], anomalies=False)
+    np.testing.assert_allclose(skill.prediction[9:], expected, rtol=0, atol=1e-4)
     assert (skill.category.isnull() == right.isnull()).all()
     assert skill.rpss.notnull().all()
 
@@ -268,10 +269,10 @@ ANNUAL = (LEFT[::12], RIGHT[::12])
     ("options", "arguments", "message"),
     [
         ({}, {"leave_out": 4}, "block=4"),
+        ({"center": False}, {}, "center=True"),
         ({}, {"leave_out": 5, "block": 5}, "Give one"),
         ({}, {"leave_out": 15}, "leaves 3 of the 18 years"),
         ({"n_pcs": 6}, {"block": 9}, "too few for 12 PCs"),
-        ({"base_period": (1980, 1985)}, {}, "wider base_period"),
     ],
 )
 def test_errors_name_the_cause(options, arguments, message):
@@ -282,7 +283,14 @@ def test_errors_name_the_cause(options, arguments, message):
 def test_a_field_that_was_filtered_before_is_refused():
     smooth = eofx.anomalies(RIGHT, lowpass="6 months")
     with pytest.raises(eofx.InputError, match="has been filtered"):
-        cca(LEFT, smooth).cross_validate(LEFT, smooth)
+        cca(LEFT, smooth).cross_validate(LEFT, smooth)  # the fix is the case "filter" of the leaks
+
+
+def test_a_wider_base_period_leaves_years_to_train_on():
+    with pytest.raises(eofx.InputError, match="wider base_period"):
+        cca(*ANNUAL, base_period=(1980, 1985)).cross_validate(*ANNUAL, block=6)
+    skill = cca(*ANNUAL, base_period=(1980, 1997)).cross_validate(*ANNUAL, block=6)
+    xr.testing.assert_allclose(skill.rmse, cca(*ANNUAL).cross_validate(*ANNUAL, block=6).rmse)
 
 
 def test_other_steps_than_the_fitted_ones_are_refused():

@@ -60,6 +60,14 @@ def forecasts(field):
     return forecast.assign_coords(valid_time=(("lead", "time"), valid))
 
 
+def as_years(field):
+    return field[:12].assign_coords(time=xr.date_range("1950", periods=12, freq="YS"))
+
+
+def hindcast(left, right):
+    return eofx.cca(left, right, n_pcs=2).cross_validate(left, right, block=6)
+
+
 # The other frozen kinds are laid out as one of these.
 LAYOUTS = ["plain", "months", "season", "regressed", "table", "by", "pooled", "dataset"]
 LAYOUTS += ["varimax", "hilbert", "extended", "ppca", "robust", "mca"]
@@ -71,6 +79,8 @@ CASES = {name: FROZEN[name][0] for name in LAYOUTS} | {
     "lim": lambda: eofx.fit(TAS, 2, lowpass="6 months").lim(),
     "pops": lambda: eofx.fit(TAS, 3).lim().pops,
     "regimes": lambda: eofx.fit(TAS, 3, months="DJF").regimes(2),
+    "skill": lambda: hindcast(as_years(TAS), as_years(OTHER)),
+    "skill_stations": lambda: hindcast(as_years(TAS), as_years(stations(range(12)))),
     "curvilinear": lambda: eofx.fit(curvilinear(), 2),
     "curvilinear_lags": lambda: eofx.extended(curvilinear(), 2, lags=2),
     "stations": lambda: eofx.fit(stations(f"é {i}" for i in range(12)), 2),

@@ -29,6 +29,7 @@ CHECKED = (
     "curvilinear_lags",
     "depth_unknown",
     "mca_grids",
+    "skill",
     "pooled_season",
     "stale",
     "stations_unsorted",
@@ -82,11 +83,15 @@ def sets_of_modes(result):
         return {"left_": result.left, "right_": result.right}
     if isinstance(result, eofx.Calibration | eofx.LinearInverseModel | eofx.Regimes):
         return {"modes_": result.modes}
+    if isinstance(result, eofx.Skill):
+        return {}  # its maps are its own
     return {"": result}
 
 
 def patterns_of(result):
     """By their names in the file."""
+    if isinstance(result, eofx.Skill):
+        return {name: getattr(result, name) for name in ("correlation", "rmse", "rpss")}
     found = {}
     for prefix, modes in sets_of_modes(result).items():
         patterns = modes.patterns
