@@ -10,6 +10,7 @@ import xarray as xr
 
 from eofx.coords.spans import step_units
 from eofx.linalg.dynamics import Dynamics, check_pairs, regress
+from eofx.preprocess.steps import Scale
 from eofx.results.decomposition import Decomposition
 
 _LONG_NAMES = {
@@ -17,7 +18,7 @@ _LONG_NAMES = {
     "predicted": "autocorrelation that the model gives",
     "lower": "lower end of the autocorrelation's sampling range, if the model holds",
     "upper": "upper end of the autocorrelation's sampling range, if the model holds",
-    "misfit": "variance by which forecasts differ from those fitted at this lag, over the PCs'",
+    "misfit": "share by which the error variance exceeds that of a fit at this lag",
     "threshold": "misfit that sampling stays below, if the model holds",
     "p_value": "chance of so large a misfit, if the model holds",
     "consistent": "whether the misfit is within sampling",
@@ -43,12 +44,15 @@ def tau_test(
     starts = {lag: fit.samples.windows(0, lag, valid) for lag in (model.lag, *lags)}
     for lag in lags:
         check_pairs(fit.series, starts[lag], lag)
+    # Removing a climatology and a trend changes the covariances, most at lags of whole years.
+    steps = fit.preprocessor.of_anomalies().at(fit.samples).without(Scale)
+    baseline, rows = steps.take(np.flatnonzero(valid))
+
     simulator = model.simulator()
 
     def draw(random: np.random.Generator) -> _Comparison:
         states = simulator.draw(random, len(valid))
-        if fit.preprocessor.options.center:
-            states -= states[valid].mean(axis=0)
+        states[rows] = baseline.fit(states[rows], overwrite=True)[0]
         return _compare(states, starts, lags, model)
 
     found = _compare(fit.series, starts, lags, model)
@@ -87,11 +91,13 @@ def _compare(
     rows = []
     for lag in lags:
         earlier = scaled[starts[lag]]
+        later = scaled[starts[lag] + lag]
         products = earlier.T @ earlier
-        products /= np.trace(products)
-        direct = regress(earlier, scaled[starts[lag] + lag])
+        direct = regress(earlier, later)
         powered = np.linalg.matrix_power(propagator, lag // model.lag)
         difference = direct - powered
-        misfit = np.trace(difference @ products @ difference.T)
-        rows.append([np.trace(direct @ products), np.trace(powered @ products), misfit])
+        error = np.vdot(later, later) - np.trace(direct @ products @ direct.T)
+        misfit = np.trace(difference @ products @ difference.T) / error
+        shares = products / np.trace(products)
+        rows.append([np.trace(direct @ shares), np.trace(powered @ shares), misfit])
     return _Comparison(*np.transpose(rows))

@@ -62,7 +62,7 @@ def tau_test(result: xr.Dataset, ax: AxesLike | None, title: str | None) -> Figu
     _draw_range(right, lags, np.zeros(len(lags)), 100 * result["threshold"].values, chance)
     right.set_ylim(bottom=0)
     words = "Misfit (red: beyond sampling)"
-    _annotate(right, words, f"Lag ({result['lag'].units})", "Variance (%)")
+    _annotate(right, words, f"Lag ({result['lag'].units})", "Extra error variance (%)")
 
     left.legend(fontsize=text.SMALL, frameon=False)
     for one in axes:

@@ -349,6 +349,12 @@ def test_the_tau_test_passes_a_linear_system_and_fails_a_part_of_it():
     scores = MODES.scores.values
     expected = np.sum(scores[:-4] * scores[4:]) / np.sum(scores[:-4] ** 2)
     assert_allclose(test.autocorrelation.sel(lag=4), expected)
+    earlier, later = scores[:-4], scores[4:]
+    powered = np.linalg.matrix_power(regressed(scores[:-1], scores[1:]), 4)
+    ours, direct = (
+        np.sum((later - earlier @ g.T) ** 2) for g in (powered, regressed(earlier, later))
+    )
+    assert_allclose(test.misfit.sel(lag=4), ours / direct - 1)
     half = MODES.lim(n_modes=1).tau_test([4, 8], n_draws=39)
     assert not half.consistent.any()
     assert (half.autocorrelation < half.lower).all()
