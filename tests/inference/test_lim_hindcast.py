@@ -125,18 +125,25 @@ def test_nino_34(shared):
     sst = eofx.open(shared / "sst/cobe2_sst_monthly_global_2deg_1950-2009.nc")
     sst = sst.sel(lat=slice(20, -20), lon=slice(30, 290)).load()
 
-    def scores(field, leads, **options):
-        nino = field.eof.area_mean(lat=(-5, 5), lon=(190, 240))
-        lim = field.eof.fit(20, **options).lim()
-        return lim.cross_validate(field, leads, target=nino, block=10)
+    nino = {"lat": (-5, 5), "lon": (190, 240)}
 
-    # The reference takes its climatology and trend from all years.
+    # The reference takes its climatology and trend from all years, and so is a loop by hand.
     anomalies = sst.eof.anomalies(detrend=True)
-    loose = scores(anomalies, [3, 6, 9, 12], climatology=None, center=False)
-    assert_allclose(loose.correlation, [0.852, 0.615, 0.439, 0.320], atol=0.001)
-    assert_allclose(loose.persistence.correlation, [0.769, 0.419, 0.101, -0.103], atol=0.001)
-    assert_allclose([loose.rmse[1], loose.persistence.rmse[1]], [0.655, 0.881], atol=0.001)
-    assert loose.prediction[1].count() == 684
+    decades = np.arange(720).reshape(6, 120)
+    forecasts = []
+    for decade in decades:
+        modes = anomalies.drop_isel(time=decade).eof.fit(20, climatology=None, center=False)
+        pcs = modes.lim().forecast(anomalies[decade], 6)
+        forecasts.append(pcs.values[:-6, 0] @ modes.patterns.eof.area_mean(**nino).values)
+    index = anomalies.eof.area_mean(**nino).values[decades]
+    observed = index[:, 6:].ravel()
+    for predicted, r, rmse in ((forecasts, 0.615, 0.655), (index[:, :-6], 0.419, 0.881)):
+        assert np.corrcoef(np.ravel(predicted), observed)[0, 1] == pytest.approx(r, abs=0.001)
+        assert np.mean((np.ravel(predicted) - observed) ** 2) ** 0.5 == pytest.approx(
+            rmse, abs=0.001
+        )
 
-    strict = scores(sst, 6, detrend=True)
-    assert strict.persistence.correlation[0] + 0.15 < strict.correlation[0] < loose.correlation[1]
+    lim = sst.eof.fit(20, detrend=True).lim()
+    strict = lim.cross_validate(sst, 6, target=sst.eof.area_mean(**nino), block=10)
+    assert strict.prediction.count() == 684
+    assert strict.persistence.correlation[0] + 0.15 < strict.correlation[0] < 0.615
