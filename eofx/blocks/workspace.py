@@ -43,6 +43,7 @@ class Workspace:
     max_memory: int | None
     cleanup: ExitStack  # closes scratch files when the work ends, however it ends
     started: float  # by time.monotonic
+    n_shares: int = 1  # `max_memory` is one of so many equal shares of what the user gave
 
     def budget(self) -> int:
         """Bytes that the work may take: by default, half of what is free."""
@@ -60,10 +61,10 @@ class Workspace:
         """Refuse what does not fit. `purpose` is the subject of the error's sentence."""
         if self.fits(n_bytes):
             return
-        needed = gigabytes(n_bytes / _HELD_SHARE)
+        needed = gigabytes(self.n_shares * n_bytes / _HELD_SHARE)
         raise MemoryBudgetError(
             f"{purpose} must be held in memory and needs a budget of {needed}, "
-            f"but has {gigabytes(self.budget())}. Raise ",
+            f"but has {gigabytes(self.n_shares * self.budget())}. Raise ",
             argument("max_memory"),
             ", or take a smaller region, a season or a coarser grid.",
         )

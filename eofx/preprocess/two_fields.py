@@ -78,7 +78,7 @@ def halved(work: Workspace) -> Workspace:
     """The share of each field."""
     if work.max_memory is None:
         return work
-    return replace(work, max_memory=work.max_memory // 2)
+    return replace(work, max_memory=work.max_memory // 2, n_shares=2)
 
 
 def _select_both(

@@ -1,5 +1,7 @@
 """Cross-validated forecasts: against fits by hand, for leaks, on noise, and beside CPT."""
 
+import re
+
 import numpy as np
 import oracle
 import pytest
@@ -298,3 +300,13 @@ def test_other_steps_than_the_fitted_ones_are_refused():
         cca(LEFT, RIGHT).cross_validate(members(LEFT), RIGHT)
     with pytest.raises(eofx.InputError, match="before any rotation"):
         mca(*ANNUAL).rotate().cross_validate(*ANNUAL)
+
+
+def test_the_budget_that_an_error_asks_for_is_enough():
+    wide = oracle.field(YEARS, lon=np.arange(0, 360, 0.25), freq="YS")
+    pairs = cca(ANNUAL[0], wide)
+    with pytest.raises(eofx.InputError, match="The hindcast") as caught:
+        pairs.cross_validate(ANNUAL[0], wide, block=9, max_memory="8MB")
+    needed = float(re.search(r"budget of ([\d.]+) GB", str(caught.value))[1])
+    skill = pairs.cross_validate(ANNUAL[0], wide, block=9, max_memory=f"{1.01 * needed}GB")
+    assert skill.rmse.notnull().all()
