@@ -38,6 +38,7 @@ RESULTS = {
     "pops": lambda: eofx.fit(oracle.wave(), 2).lim().pops,
     "regimes": lambda: eofx.fit(FIELD, 3).regimes(3),
     "skill": lambda: eofx.fit(FIELD, 2).cross_validate(FIELD, FIELD, lag=1, block=4),
+    "evaluation": lambda: eofx.fit(FIELD, 2).evaluate({"one": FIELD, "runs": RUNS}),
     "calibration": lambda: eofx.fit(FIELD, 3).calibrate(FIELD[:, 0, 0], verification=(1980, 1983)),
 }
 
