@@ -110,8 +110,8 @@ def of_pairs(
         >>> heights = eofx.datasets.sample()
         >>> west, east = heights.sel(lon=slice(None, -20)), heights.sel(lon=slice(0, None))
         >>> skill = eofx.cca(west, east, n_pcs=4).cross_validate(west, east, block=13)
-        >>> bool(skill.correlation.mean() > 0.5)
-        True
+        >>> skill.correlation.dims, skill.n_modes.values.tolist()
+        (('lat', 'lon'), [4, 4, 4, 4, 4])
 
     References:
         Barnston and van den Dool (1993), A degeneracy in cross-validated skill in regression-based

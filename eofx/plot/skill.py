@@ -21,6 +21,8 @@ _MARGINS = 0.7  # inches, for the titles and the colour bars
 def page(maps: Sequence[xr.DataArray], title: str | None, style: Mapping[str, Any]) -> Figure:
     """Each score with a colour scale of its own, and a subplot for each lead if it has any."""
     checked = Style(**style)
+    if len({score.name for score in maps}) > 1:
+        maps = [one.assign_attrs(long_name=f"{one.name}, {one.long_name}") for one in maps]
     parts = [group for score in maps for group in groups.of_field(score, checked)]
     axes = None
     if groups.count_subplots(parts) == _N_SCORES and parts[0].aspect < groups.WIDE:
