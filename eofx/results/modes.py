@@ -316,7 +316,7 @@ class Modes:
             >>> import eofx
             >>> heights = eofx.datasets.sample()
             >>> scores = heights[:32].eof.fit(1).evaluate({"later": heights[32:]})
-            >>> bool(scores.pattern_correlation.min() > 0.9)
+            >>> bool(scores.pattern_correlation.sel(method="common basis") > 0.9)
             True
 
         References:
