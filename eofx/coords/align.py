@@ -1,7 +1,7 @@
 """Align two records in time: by period, at a lag, member by member, the finer one averaged.
 
 `align` pairs two sets of samples, and `series_at` brings a series to given ones. Both rest on
-`average_onto`, which also makes seasonal and monthly means.
+`means.average_onto`.
 """
 
 from __future__ import annotations
@@ -13,15 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from eofx.coords import cadence, calendars, roles, seasons
-from eofx.coords.calendars import DAY, LEAP_DAY, MONTH, YEAR
-from eofx.coords.labels import Samples, Sampling, concatenated_ranges, read_samples
-from eofx.coords.timeline import Timeline, uncut
-from eofx.errors import InputError, NoOverlapError, argument, stating_means_of
+from eofx.coords import leads, roles, seasons, unbounded
+from eofx.coords.calendars import DAY, MONTH, YEAR
+from eofx.coords.labels import Samples, Sampling, read_samples
+from eofx.coords.means import average_onto, mid_last_month
+from eofx.coords.timeline import Timeline
+from eofx.errors import InputError, NoOverlapError, argument
 
 Names = tuple[str, str]  # what to call two records in an error
-
-_MID_YEAR = 6 * 31 + 1  # 2 July
 
 
 class Alignment(NamedTuple):
@@ -53,8 +52,8 @@ def align(
     counts. Records without dates meet by label.
     """
     if first.timeline is not None and second.timeline is not None:
-        check_same_lead(first.timeline.lead, second.timeline.lead)
-        _check_same_months(first.timeline.scattered, second.timeline.scattered)
+        leads.check_same_lead(first.timeline.lead, second.timeline.lead)
+        unbounded.check_same_months(first.timeline.scattered, second.timeline.scattered)
         if _are_thinned_counters(first.timeline, second.timeline):
             return _by_label(first, second, lag)
         return _by_period(first.timeline, second.timeline, second, lag, names)
@@ -67,27 +66,6 @@ def align(
     return _by_label(first, second, lag)
 
 
-def _check_same_months(first: str, second: str = "") -> None:
-    """Means of months with gaps among them go only with others of the same months."""
-    if first != second:
-        raise InputError(
-            f"CDO averaged {first or second} of each calendar year, which are no one period: "
-            "a winter's December belongs to the year before. Give the monthly data with season=, "
-            "or average whole winters, as with cdo timselmean,3,11,9 from a January on."
-        )
-
-
-def check_same_lead(first: str, second: str = "") -> None:
-    """Forecasts that are dated by their starts go only with others of the same lead."""
-    if first != second:
-        raise InputError(
-            f"The forecast has {first or second}, so its dates may not be those for which it is "
-            "valid. Take one lead at a time. Assign a coordinate valid_time, or call the starts "
-            "'init' and give the lead an attribute such as units='months', counting the month of "
-            "the start as 0. If the dates are the valid ones, drop the lead with .drop_vars."
-        )
-
-
 def _are_thinned_counters(first: Timeline, second: Timeline) -> bool:
     """Every other number of a counter is no mean over two years."""
     both_years = first.step == second.step == "yearly"
@@ -97,8 +75,8 @@ def _are_thinned_counters(first: Timeline, second: Timeline) -> bool:
 def _by_period(
     first: Timeline, second: Timeline, second_steps: Samples, lag: int, names: Names
 ) -> Alignment:
-    first_periods = _resolved(first, second, names[0])
-    second_periods = _resolved(second, first, names[1])
+    first_periods = unbounded.resolved(first, second, names[0])
+    second_periods = unbounded.resolved(second, first, names[1])
     _check_days_compare(first, second)
 
     if _coarseness(first_periods) >= _coarseness(second_periods):
@@ -192,8 +170,8 @@ def partners(
 def restamped(samples: Samples, periods: Timeline) -> Samples:
     """Labels for the periods, stamped as seasons are: a stamp moved by months may be no date."""
     if periods.by_month:
-        stamps = _mid_last_month(periods.end)
-        if period_length(periods) > periods.stride * MONTH:  # running means go by their middle
+        stamps = mid_last_month(periods.end)
+        if periods.period_length > periods.stride * MONTH:  # running means go by their middle
             stamps = periods.middle // MONTH * MONTH + 14 * DAY
         periods = replace(periods, stamps=stamps)
     return samples.over(periods)
@@ -222,16 +200,7 @@ def with_members_of(samples: Samples, field: Any, dims: Sequence[Hashable]) -> A
 
 def _coarseness(timeline: Timeline) -> tuple[int, int]:
     stride = timeline.stride * MONTH if timeline.by_month else timeline.stride
-    return period_length(timeline), stride
-
-
-def period_length(timeline: Timeline) -> int:
-    if timeline.by_month:
-        start, end = uncut(timeline.start, timeline.end)
-        return int(end[0] - start[0])
-    if timeline.bounded:
-        return timeline.stride
-    return int(timeline.end[0] - timeline.start[0])
+    return timeline.period_length, stride
 
 
 def _check_days_compare(first: Timeline, second: Timeline) -> None:
@@ -319,218 +288,3 @@ def common_values(first: xr.DataArray, second: xr.DataArray) -> tuple[np.ndarray
             f"The two series share only {both.sum()} values. Give records that overlap."
         )
     return ours[both], theirs[both]
-
-
-# Means of finer steps
-
-
-def average_onto(fine: Timeline, periods: Timeline) -> tuple[Sampling, np.ndarray]:
-    """Means of `fine` over those of the periods that it covers completely, and which these are."""
-    order = np.argsort(fine.start)
-    fine = fine.take(order)
-    if periods.by_month and fine.step == "daily":  # a pentad is in the month of its middle
-        fine = replace(fine, start=fine.middle, end=fine.middle + 1)
-    first = np.searchsorted(fine.start, periods.start)
-    last = np.maximum(np.searchsorted(fine.end, periods.end, side="right"), first)
-    if fine.by_month:
-        covered = np.r_[0, np.cumsum(fine.end - fine.start)]
-        complete = covered[last] - covered[first] == periods.end - periods.start
-    else:
-        complete = _has_every_step(fine, periods, first, last)
-    counts = (last - first)[complete]
-    return Sampling(order[concatenated_ranges(first[complete], counts)], counts), complete
-
-
-def _has_every_step(
-    fine: Timeline, periods: Timeline, first: np.ndarray, last: np.ndarray
-) -> np.ndarray:
-    """For days and shorter steps. A record without its leap days still counts as whole."""
-    has_leap_days = fine.calendar != "360_day"
-    common = "noleap" if has_leap_days else "360_day"
-    longer_than_a_day = periods.end - periods.start > DAY
-    end = periods.end
-    if has_leap_days:  # a period that ends with 29 February is counted without it
-        end = np.where(end % YEAR == (LEAP_DAY + 1) * DAY, end - DAY, end)
-    length = calendars.elapsed(end, common) - calendars.elapsed(periods.start, common)
-    length = np.where(longer_than_a_day, length, periods.end - periods.start)
-
-    counts = last - first
-    if periods.by_month and fine.per_year and fine.per_year % 12 == 0:
-        return counts >= (periods.end - periods.start) // MONTH * (fine.per_year // 12)
-    if periods.by_month and fine.stride > period_length(periods):
-        return np.zeros(len(periods), dtype=bool)
-    if fine.per_year and fine.per_year == periods.per_year:
-        return counts > 0
-    if has_leap_days and fine.stride <= DAY:
-        leap_steps = np.r_[0, np.cumsum(fine.stamps % YEAR // DAY == LEAP_DAY)]
-        counts = counts - np.where(longer_than_a_day, leap_steps[last] - leap_steps[first], 0)
-    return counts >= np.maximum(length // fine.stride, 1)
-
-
-def seasonal_means(
-    steps: Samples, season: tuple[int, ...], name: str = "field"
-) -> tuple[Sampling, Samples]:
-    """One sample for each complete season, stamped in the middle of its last month."""
-    timeline = steps.require_dates(argument("season"))
-    _check_same_months(timeline.scattered)
-    timeline = _as_season(timeline, season, name)
-    check_same_lead(timeline.lead)
-    years = np.arange(timeline.start.min() // YEAR, timeline.end.max() // YEAR + 1)
-    start, end = seasons.season_periods(season, years)
-    periods = Timeline("yearly", 12, timeline.calendar, _mid_last_month(end), start, end, True)
-    if len(season) == 1:
-        periods = replace(periods, step="monthly", stride=1)
-    sampling, complete = average_onto(timeline, periods)
-    if not complete.any():
-        raise InputError(
-            f"The record ({timeline.summary()}) holds no complete {seasons.months_name(season)} "
-            "season. Choose another ",
-            argument("season"),
-            ", or give the monthly data.",
-        )
-    return sampling, steps.over(periods.take(complete))
-
-
-def monthly_means(steps: Samples) -> tuple[Sampling, Samples]:
-    """One sample for each complete month of days or shorter steps, stamped on the 15th."""
-    timeline = steps.require_dates("A monthly mean")
-    start = np.unique(timeline.start // MONTH) * MONTH
-    end = start + MONTH
-    periods = Timeline("monthly", 1, timeline.calendar, _mid_last_month(end), start, end, True)
-    return _complete_means(steps, periods, "month")
-
-
-def daily_means(steps: Samples) -> tuple[Sampling, Samples]:
-    """One sample for each complete day of shorter steps."""
-    timeline = steps.require_dates("A daily mean")
-    start = np.unique(timeline.start // DAY) * DAY
-    periods = Timeline("daily", DAY, timeline.calendar, start, start, start + DAY, True)
-    return _complete_means(steps, periods, "day")
-
-
-def means_like(steps: Samples, like: Timeline) -> tuple[Sampling, Samples]:
-    """Means of finer steps over periods of whole months, as long as those of `like` and in step."""
-    timeline = steps.require_dates("A mean over periods")
-    start = np.unique(timeline.start // MONTH) * MONTH
-    start = start[(start - like.start[0]) % (like.stride * MONTH) == 0]
-    end = start + period_length(like)
-    stamps = start
-    if start.size:
-        stamps = calendars.midpoints(start, end - 1, timeline.calendar) // DAY * DAY
-    periods = replace(like, calendar=timeline.calendar, stamps=stamps, start=start, end=end)
-    return _complete_means(steps, periods, f"{like.step} step")
-
-
-def _complete_means(steps: Samples, periods: Timeline, name: str) -> tuple[Sampling, Samples]:
-    timeline = steps.require_dates(f"A mean for each {name}")
-    sampling, complete = average_onto(timeline, periods)
-    if not complete.any():
-        raise InputError(
-            f"The record ({timeline.summary()}) has no complete {name}. Give data that cover at "
-            "least one in full."
-        )
-    return sampling, steps.over(periods.take(complete))
-
-
-def _mid_last_month(end: np.ndarray) -> np.ndarray:
-    return end - MONTH + 14 * DAY
-
-
-# Steps without bounds
-
-
-def looks_annual(timeline: Timeline) -> bool:
-    """Stamped as annual means are: as plain years, or at the year's start, middle or end."""
-    if timeline.step != "yearly":
-        return False
-    stamps = timeline.stamps
-    day = stamps % YEAR // DAY
-    last_day = YEAR // DAY - 1
-    if timeline.calendar == "360_day":
-        last_day -= 1
-    if ((day == 0) | (day >= last_day)).all() or (day == _MID_YEAR).any():
-        return True
-    in_mid_year = np.isin(timeline.month, (6, 7)).all() and (stamps % MONTH).any()
-    return bool(in_mid_year) and cadence.is_mean_of_months(stamps, 12, timeline.calendar)
-
-
-def _resolved(timeline: Timeline, other: Timeline, name: str) -> Timeline:
-    """Settle, with the other record's help, what steps without bounds are means of."""
-    if timeline.exact:
-        return timeline
-    alike = (timeline.step, timeline.stride) == (other.step, other.stride)
-    if alike and not other.exact:
-        if looks_annual(timeline) and looks_annual(other):
-            return _as_periods(timeline, seasons.CALENDAR_YEAR)
-        if timeline.step != "yearly" or timeline.season == other.season:
-            return timeline
-    elif timeline.step == "yearly" and other.step == "yearly":
-        return _as_season(timeline, other.season, name)
-    elif timeline.step == "yearly":
-        months = tuple(np.unique(other.month).tolist())
-        # Beside a record of all months, a stamp could stand for its month, season or year.
-        if len(months) < 12:
-            return _as_season(timeline, months, name)
-    raise _unknown_period(timeline, name, "DJF")
-
-
-def _as_season(timeline: Timeline, months: tuple[int, ...], name: str) -> Timeline:
-    """One step a year, stamped inside the season, is the season's mean."""
-    if timeline.exact or not timeline.by_month:
-        return timeline
-    if len(first_months(months)) > 1:
-        raise _unknown_period(timeline, name, "DJF")
-    season = seasons.parse_season(months)
-    if timeline.step != "yearly" or timeline.month[0] not in season:
-        raise _unknown_period(timeline, name, seasons.months_name(season))
-    could_be_annual = looks_annual(timeline) and season != seasons.CALENDAR_YEAR
-    if could_be_annual or _is_mean_of_other_months(timeline, season):
-        raise _unknown_period(timeline, name, seasons.months_name(season))
-    return _as_periods(timeline, season)
-
-
-def _is_mean_of_other_months(timeline: Timeline, season: tuple[int, ...]) -> bool:
-    """Whether the stamps were averaged over more or fewer months than the season has."""
-    stamps = timeline.stamps
-    if not (stamps % MONTH).any():
-        return False
-    likely = range(2, 13)
-    if not (stamps % (DAY // 2)).any():  # anyone may choose noon or midnight, so suspect less
-        if timeline.calendar == "360_day":
-            return False
-        likely = range(12, 13)
-    counts = [n for n in likely if cadence.is_mean_of_months(stamps, n, timeline.calendar)]
-    return bool(counts) and len(season) not in counts
-
-
-def first_months(months: Sequence[int]) -> list[int]:
-    """The months with which a run of consecutive ones begins; none if all twelve are there."""
-    return [month for month in months if (month - 2) % 12 + 1 not in months]
-
-
-def _as_periods(timeline: Timeline, season: tuple[int, ...]) -> Timeline:
-    ends_next_year = timeline.month > season[-1]
-    years = np.where(ends_next_year, timeline.year + 1, timeline.year)
-    start, end = seasons.season_periods(season, years)
-    return replace(timeline, start=start, end=end, exact=True)
-
-
-def _unknown_period(timeline: Timeline, name: str, example: str) -> InputError:
-    unclear = (
-        f"The {name} has {timeline.step} steps without bounds, the first stamped "
-        f"{calendars.describe(timeline.stamps.min(), DAY)}, so it is unclear what they are means "
-        "of. "
-    )
-    subject = name.split()[0]  # "left field" is the argument `left`
-    if timeline.step == "yearly":
-        advice = stating_means_of(example, subject)
-        others = ", or 'year' for annual means, or 'month'."
-    elif timeline.step == "seasonal" and timeline.stride % 3 == 0:
-        advice = stating_means_of("season", subject)
-        others = " for DJF, MAM and so on, 'quarter' for JFM, AMJ and so on, or 'month'."
-    elif timeline.step == "seasonal":
-        advice = stating_means_of("month", subject)
-        others = " if they are single months. Otherwise resample both to the same steps."
-    else:
-        return InputError(unclear, "Resample both to the same steps.")
-    return InputError(unclear, "Say so with ", advice, others)

@@ -14,7 +14,7 @@ import xarray as xr
 
 from eofx.blocks.workspace import uninterrupted
 from eofx.coords import calendars, contents, leads, roles, seasons, stored, written
-from eofx.coords.calendars import DAY, MONTH, YEAR
+from eofx.coords.calendars import DAY, MONTH, SHORTEST_MONTHLY_STEP, YEAR
 from eofx.coords.roles import F
 from eofx.coords.timeline import (
     BOUNDS_SLACK,
@@ -174,11 +174,7 @@ def _stated_periods(keys: np.ndarray, period: seasons.Months) -> tuple[np.ndarra
     if word == "quarter":
         first = months - months % 3
         return first * MONTH, (first + 3) * MONTH
-    season = seasons.parse_season(period)
-    month = months % 12 + 1
-    year = keys // YEAR
-    ends_next_year = np.isin(month, season) & (month > season[-1])
-    return seasons.season_periods(season, np.where(ends_next_year, year + 1, year))
+    return seasons.periods_of_stamps(seasons.parse_season(period), keys)
 
 
 def _written_steps(dataset: xr.Dataset, name: Hashable) -> written.Steps | None:
@@ -294,7 +290,7 @@ def _are_running_means_of_days(start: np.ndarray, end: np.ndarray) -> bool:
     if len(start) < 2:
         return False
     spacing = np.median(np.diff(np.sort(start)))
-    return bool(spacing < 27 * DAY and 2 * spacing <= np.median(end - start))
+    return bool(spacing < SHORTEST_MONTHLY_STEP and 2 * spacing <= np.median(end - start))
 
 
 def _unlinked(stamps: xr.Variable) -> xr.Variable:

@@ -16,6 +16,7 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 MONTH = 31 * DAY
 YEAR = 12 * MONTH
+SHORTEST_MONTHLY_STEP = 27 * DAY  # February, and a day of slack in the stamps
 LEAP_DAY = 31 + 28  # the day of the year, from 0
 GREGORIAN = "proleptic_gregorian"
 
@@ -64,6 +65,10 @@ def elapsed(keys: np.ndarray, calendar: str) -> np.ndarray:
     return days * DAY + seconds
 
 
+def seconds_between(start: np.ndarray, end: np.ndarray, calendar: str) -> np.ndarray:
+    return elapsed(end, calendar) - elapsed(start, calendar)
+
+
 def add_seconds(keys: np.ndarray, seconds: np.ndarray | int, calendar: str) -> np.ndarray:
     """The keys of the dates that many real seconds later."""
     target = elapsed(keys, calendar) + seconds
@@ -75,7 +80,7 @@ def add_seconds(keys: np.ndarray, seconds: np.ndarray | int, calendar: str) -> n
 
 
 def midpoints(start: np.ndarray, end: np.ndarray, calendar: str) -> np.ndarray:
-    return add_seconds(start, (elapsed(end, calendar) - elapsed(start, calendar)) // 2, calendar)
+    return add_seconds(start, seconds_between(start, end, calendar) // 2, calendar)
 
 
 def decimal_years(keys: np.ndarray, calendar: str) -> np.ndarray:

@@ -13,9 +13,8 @@ import pandas as pd
 
 from eofx.coords import calendars, roles
 from eofx.coords.calendars import DAY, GREGORIAN, HOUR, MINUTE, MONTH, YEAR
+from eofx.coords.seasons import MONTH_ABBREVIATIONS
 from eofx.errors import InputError
-
-MONTH_NAMES = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
 _CALENDARS = {
     "proleptic": GREGORIAN,
@@ -60,6 +59,10 @@ _NANOSECOND_YEARS = (1678, 2261)  # what datetime64[ns] can hold
 
 class UnreadableDatesError(InputError):
     """Attributes promise dates, but do not say which. The message is a clause, for a caller's."""
+
+
+class UnclearTimeError(InputError):
+    """The steps have dates, but these do not settle which period each stands for."""
 
 
 class Dates(NamedTuple):
@@ -172,7 +175,7 @@ def as_dates(dates: Dates) -> np.ndarray:
 
 def month_length(firsts: np.ndarray, calendar: str) -> np.ndarray:
     """In seconds, for the keys of the months' first days."""
-    return calendars.elapsed(firsts + MONTH, calendar) - calendars.elapsed(firsts, calendar)
+    return calendars.seconds_between(firsts, firsts + MONTH, calendar)
 
 
 def seconds_in(unit: str) -> float | None:
@@ -244,9 +247,10 @@ def _ferret_epoch(unit: str, origin: str) -> _Epoch | None:
     if match is None or not _size_of(unit, _SECONDS | _MONTHS):
         return None
     day, month, year, clock = match.groups()
-    if month.lower() not in MONTH_NAMES:
+    if month.lower() not in MONTH_ABBREVIATIONS:
         return None
-    return _Epoch(unit, int(year), MONTH_NAMES.index(month.lower()) + 1, int(day), f" {clock}")
+    month_number = MONTH_ABBREVIATIONS.index(month.lower()) + 1
+    return _Epoch(unit, int(year), month_number, int(day), f" {clock}")
 
 
 def _size_of(unit: str, sizes: Mapping[str, float]) -> float | None:

@@ -16,6 +16,7 @@ import pandas as pd
 import xarray as xr
 
 from eofx.blocks.readers import SelectiveReader, chunked, reader_of
+from eofx.blocks.sources import is_in_memory, working_dtype
 from eofx.coords import packing
 
 _SURVEYED = 2**24  # values, at most
@@ -64,7 +65,7 @@ class Invalid(NamedTuple):
         return found
 
     def masked(self, values: np.ndarray) -> np.ndarray:
-        values = values.astype(_with_room_for_nan(values.dtype), copy=False)
+        values = values.astype(working_dtype(values.dtype), copy=False)
         if not self.may_be_in(values):
             return values
         return np.where(self.where(values), np.nan, values)
@@ -77,7 +78,8 @@ def is_flag_variable(attrs: Mapping[str, Any], dtype: np.dtype) -> bool:
     if str(attrs.get("standard_name", "")).endswith("flag"):
         return True
     units = str(attrs.get("units", "")).strip().lower()
-    if units not in ("", "1", "-", "none", "n/a", "flag") or _scale_and_offset(attrs) != (1, 0):
+    is_scaled = packing.scale_and_offset(attrs) != (1, 0)
+    if is_scaled or units not in ("", "1", "-", "none", "n/a", "flag"):
         return False
     if "flag_masks" in attrs:
         return True
@@ -104,7 +106,7 @@ def masked(data: xr.DataArray) -> xr.DataArray:
 
 
 def _masked_values(variable: xr.Variable, declared: Invalid) -> Any:
-    if variable.chunks is None and variable.nbytes > _BLOCK_BYTES and _is_in_file(variable):
+    if variable.chunks is None and variable.nbytes > _BLOCK_BYTES and not is_in_memory(variable):
         variable = chunked(variable, _BLOCK_BYTES)
     if variable.chunks is None:
         values = variable.values
@@ -115,17 +117,7 @@ def _masked_values(variable: xr.Variable, declared: Invalid) -> Any:
     if reader is not None:
         return _MaskingReader.of(reader, declared).to_dask()
     invalid = _confirmed(declared, variable.data)
-    return variable.data.map_blocks(invalid.masked, dtype=_with_room_for_nan(variable.dtype))
-
-
-def _is_in_file(variable: xr.Variable) -> bool:
-    """Two readings of a file do not share memory, as two views of an array do."""
-    corner = (slice(1),) * variable.ndim
-    return not np.may_share_memory(variable[corner].values, variable[corner].values)
-
-
-def _with_room_for_nan(dtype: np.dtype) -> np.dtype:
-    return np.promote_types(dtype, np.float32)
+    return variable.data.map_blocks(invalid.masked, dtype=working_dtype(variable.dtype))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -170,7 +162,7 @@ class _MaskingReader(SelectiveReader):
 
 def _declared(attrs: Mapping[str, Any]) -> Invalid:
     """Files give a range in packed or unpacked units, whatever its type, so both are tried."""
-    scale, offset = _scale_and_offset(attrs)
+    scale, offset = packing.scale_and_offset(attrs)
     ranges = set()
     for low, high in _stored_ranges(attrs):
         if not _spans_its_type(low, high):
@@ -198,19 +190,12 @@ def _stored_ranges(attrs: Mapping[str, Any]) -> list[Interval]:
 def _stored_numbers(attrs: Mapping[str, Any], key: str) -> np.ndarray:
     """The numbers of an attribute, which some files give as text. None, if it holds words."""
     values = np.ravel(attrs.get(key, []))
-    if values.dtype.kind == "i" and str(attrs.get("_Unsigned")).lower() == "true":
-        values = values.astype(f"u{values.dtype.itemsize}")
+    values = values.astype(packing.stored_dtype(values.dtype, attrs))
     if values.dtype.kind in "fiu":
         return values.astype(float)
     words = " ".join(values.astype(str)).replace(",", " ").split()
     numbers = np.asarray(pd.to_numeric(words, errors="coerce"), dtype=float)
     return numbers[~np.isnan(numbers)]
-
-
-def _scale_and_offset(attrs: Mapping[str, Any]) -> Interval:
-    scale = np.ravel(attrs.get("scale_factor", 1))[0]
-    offset = np.ravel(attrs.get("add_offset", 0))[0]
-    return float(scale), float(offset)
 
 
 def _spans_its_type(low: float, high: float) -> bool:

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.spatial import Delaunay, KDTree
 
-from eofx.coords import sphere
+from eofx.coords import area, sphere
 
 _HOLE = 3.5  # a step this many times longer than those around it is outside the grid
 _DIAGONAL = 0.7  # a triangle's longest side is a diagonal, about 1 / 0.7 steps long
@@ -75,7 +75,7 @@ def rows_around(axis: np.ndarray, lat: np.ndarray) -> Stencil:
 
 def columns_around(axis: np.ndarray, lon: np.ndarray) -> Stencil:
     """The columns on either side of each longitude."""
-    rounded, columns = np.unique(np.round(axis % 360, 4) % 360, return_index=True)
+    rounded, columns = np.unique(area.wrapped(axis), return_index=True)
     nodes = axis[columns] - 360 * np.round((axis[columns] - rounded) / 360)
     # A turn more on either side closes the seam.
     nodes = np.concatenate([nodes - 360, nodes, nodes + 360])

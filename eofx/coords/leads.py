@@ -12,6 +12,7 @@ from eofx.coords import calendars, dates, roles
 from eofx.coords.calendars import DAY, HOUR, MONTH, YEAR
 from eofx.coords.roles import F
 from eofx.coords.timeline import stamp_keys
+from eofx.errors import InputError
 
 Field = xr.DataArray | xr.Dataset
 
@@ -93,6 +94,17 @@ def unplaced(field: Field, dim: Hashable | None) -> str:
     if valid is not None and set(field.coords.variables[valid].dims) <= {dim}:
         return ""
     return f"{lead} = {_in_words(field.coords.variables[lead])}"
+
+
+def check_same_lead(first: str, second: str = "") -> None:
+    """Forecasts that are dated by their starts go only with others of the same lead."""
+    if first != second:
+        raise InputError(
+            f"The forecast has {first or second}, so its dates may not be those for which it is "
+            "valid. Take one lead at a time. Assign a coordinate valid_time, or call the starts "
+            "'init' and give the lead an attribute such as units='months', counting the month of "
+            "the start as 0. If the dates are the valid ones, drop the lead with .drop_vars."
+        )
 
 
 def is_duration(lead: xr.Variable) -> bool:

@@ -183,9 +183,8 @@ def _locate_labels(grid: xr.DataArray, field: xr.DataArray, dim: Hashable, what:
 
 
 def _points(field: xr.DataArray) -> tuple[np.ndarray, dict[Hashable, int]]:
-    lat, lon = roles.require_position(field, "Matching grids")
-    sizes = {dim: field.sizes[dim] for dim in (*lat.dims, *lon.dims)}
-    return sphere.unit_vectors(lat.set_dims(sizes).values, lon.set_dims(sizes).values), sizes
+    lat, lon = roles.cell_positions(field, "Matching grids")
+    return sphere.unit_vectors(lat.values, lon.values), dict(lat.sizes)
 
 
 def _locate_points(

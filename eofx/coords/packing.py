@@ -36,15 +36,25 @@ class Packing(NamedTuple):
 
 def packing_of(dtype: np.dtype, attrs: Mapping[str, Any]) -> Packing:
     """How a variable of this type, with these attributes, is to be unpacked."""
-    stored = dtype
-    if dtype.kind == "i" and str(attrs.get("_Unsigned")).lower() == "true":
-        stored = np.dtype(f"u{dtype.itemsize}")
+    stored = stored_dtype(dtype, attrs)
     codes = tuple(np.array(_codes(dtype, stored, attrs), stored))
-    scale = float(np.ravel(attrs.get("scale_factor", 1))[0])
-    offset = float(np.ravel(attrs.get("add_offset", 0))[0])
+    scale, offset = scale_and_offset(attrs)
     given = [np.asarray(attrs[key]) for key in ("scale_factor", "add_offset") if key in attrs]
     single = all(value.dtype == np.float32 for value in given)
     return Packing(stored, codes, scale, offset, single, _unpacked_type(stored, scale, offset))
+
+
+def stored_dtype(dtype: np.dtype, attrs: Mapping[str, Any]) -> np.dtype:
+    """NetCDF3 has no unsigned types, so an attribute says when its integers are meant as such."""
+    if dtype.kind == "i" and str(attrs.get("_Unsigned")).lower() == "true":
+        return np.dtype(f"u{dtype.itemsize}")
+    return dtype
+
+
+def scale_and_offset(attrs: Mapping[str, Any]) -> tuple[float, float]:
+    scale = np.ravel(attrs.get("scale_factor", 1))[0]
+    offset = np.ravel(attrs.get("add_offset", 0))[0]
+    return float(scale), float(offset)
 
 
 def unpack(raw: np.ndarray, packing: Packing, dtype: np.dtype) -> np.ndarray:

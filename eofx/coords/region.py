@@ -22,11 +22,11 @@ def inside(grid: xr.DataArray, lat: Range | None, lon: Range | None) -> xr.Varia
     if lat is not None:
         y = _required(roles.latitude(grid), "lat", grid)
         selected = selected & xr.Variable(y.dims, _between_latitudes(y.values, lat))
-        extents.append(_extent("lat", y))
+        extents.append(extent("lat", y))
     if lon is not None:
         x = _required(roles.longitude(grid), "lon", grid)
         selected = selected & xr.Variable(x.dims, _between_longitudes(x.values, lon))
-        extents.append(_extent("lon", x))
+        extents.append(extent("lon", x))
     if not selected.values.any():
         raise NoOverlapError(
             f"The region lat={lat}, lon={lon} is empty: the grid covers {', '.join(extents)}. "
@@ -48,17 +48,16 @@ def crop(selected: xr.Variable) -> dict[Hashable, np.ndarray]:
 
 def nearest(field: xr.DataArray, lat: float, lon: float) -> dict[Hashable, int]:
     """The index of the cell at a point. A point beyond the edge of the grid is an error."""
-    y, x = roles.require_position(field, "Finding a point")
-    sizes = {**y.sizes, **x.sizes}
-    cells = sphere.unit_vectors(y.set_dims(sizes).values, x.set_dims(sizes).values)
+    y, x = roles.cell_positions(field, "Finding a point")
+    cells = sphere.unit_vectors(y.values, x.values)
     distance = np.linalg.norm(cells - sphere.unit_vectors(lat, lon), axis=-1)
     index = tuple(map(int, np.unravel_index(np.nanargmin(distance), np.shape(distance))))
     if abs(lat) > 90 or not distance[index] <= _cell_size(cells, index) + 1e-6:
         raise NoOverlapError(
             f"The point (lat {lat:g}, lon {lon:g}) lies outside the grid, which covers "
-            f"{_extent('lat', y)} and {_extent('lon', x)}. Give (latitude, longitude) inside it."
+            f"{extent('lat', y)} and {extent('lon', x)}. Give (latitude, longitude) inside it."
         )
-    return dict(zip(sizes, index, strict=True))
+    return dict(zip(y.dims, index, strict=True))
 
 
 def _required(position: xr.Variable | None, name: str, grid: xr.DataArray) -> xr.Variable:
@@ -81,7 +80,7 @@ def _between_longitudes(values: np.ndarray, limits: Range) -> np.ndarray:
     return (values - west + _SLACK) % 360 <= span + 2 * _SLACK
 
 
-def _extent(name: str, position: xr.Variable) -> str:
+def extent(name: str, position: xr.Variable) -> str:
     return f"{name} {np.nanmin(position.values):g} to {np.nanmax(position.values):g}"
 
 

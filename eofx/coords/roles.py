@@ -338,6 +338,13 @@ def require_position(field: xr.DataArray, purpose: str) -> tuple[xr.Variable, xr
     return lat, lon
 
 
+def cell_positions(field: xr.DataArray, purpose: str) -> tuple[xr.Variable, xr.Variable]:
+    """As `require_position`, with both over all horizontal dimensions."""
+    lat, lon = require_position(field, purpose)
+    sizes = {**lat.sizes, **lon.sizes}
+    return lat.set_dims(sizes), lon.set_dims(sizes)
+
+
 def is_rectilinear(lat: xr.Variable | None, lon: xr.Variable | None) -> bool:
     """Whether latitude and longitude, as far as they are there, each have an axis of their own."""
     axes = [axis for axis in (lat, lon) if axis is not None]

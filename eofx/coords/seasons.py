@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import calendar
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 import numpy as np
 
-from eofx.coords.calendars import MONTH
+from eofx.coords.calendars import MONTH, YEAR
 from eofx.errors import InputError, argument
 
 Months = str | int | Iterable[int]
 
 _INITIALS = "JFMAMJJASOND"
-_NAMES = "january february march april may june july august september october november december"
+# Not from the `calendar` module, whose names follow the locale.
+MONTH_NAMES = (
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
+MONTH_ABBREVIATIONS = tuple(name[:3] for name in MONTH_NAMES)
 CALENDAR_YEAR = tuple(range(1, 13))
 
 
@@ -41,17 +45,23 @@ def parse_months(months: Months) -> tuple[int, ...]:
 def _spelled(text: str) -> list[int]:
     if text.lower() in ("year", "annual"):
         return list(CALENDAR_YEAR)
-    for number, name in enumerate(_NAMES.split(), start=1):
+    for number, name in enumerate(MONTH_NAMES, start=1):
         if text.lower() in (name, name[:3]):
             return [number]
-    two_years = _INITIALS * 2
-    firsts = [month for month in CALENDAR_YEAR if two_years.startswith(text.upper(), month - 1)]
-    if len(firsts) != 1:
+    runs = runs_with_initials(text.upper())
+    if len(runs) != 1:
         return []
-    return list(_run(firsts[0], len(text)))
+    return list(runs[0])
 
 
-def _run(first: int, length: int) -> tuple[int, ...]:
+def runs_with_initials(initials: str) -> list[tuple[int, ...]]:
+    """The runs of months that are spelled so: one for "DJF", and three for "J"."""
+    two_years = _INITIALS * 2
+    firsts = [month for month in CALENDAR_YEAR if two_years.startswith(initials, month - 1)]
+    return [run_of_months(first, len(initials)) for first in firsts]
+
+
+def run_of_months(first: int, length: int) -> tuple[int, ...]:
     """Consecutive months, through the turn of the year."""
     return tuple((first - 1 + i) % 12 + 1 for i in range(length))
 
@@ -59,10 +69,9 @@ def _run(first: int, length: int) -> tuple[int, ...]:
 def parse_season(season: Months) -> tuple[int, ...]:
     """Consecutive months, first to last, in whichever order they were given."""
     months = parse_months(season)
-    if is_consecutive(months):
+    if _is_consecutive(months):
         return months
-    successors = {month % 12 + 1 for month in months}
-    firsts = [month for month in months if month not in successors]
+    firsts = first_months(months)
     if len(firsts) != 1:
         raise InputError(
             f"A season is a run of consecutive months, and {season!r} is not. To keep separate "
@@ -70,22 +79,36 @@ def parse_season(season: Months) -> tuple[int, ...]:
             argument("months"),
             ".",
         )
-    return _run(firsts[0], len(months))
+    return run_of_months(firsts[0], len(months))
 
 
-def is_consecutive(months: tuple[int, ...]) -> bool:
+def first_months(months: Sequence[int]) -> list[int]:
+    """The months with which a run of consecutive ones begins; none if all twelve are there."""
+    successors = {month % 12 + 1 for month in months}
+    return [month for month in months if month not in successors]
+
+
+def _is_consecutive(months: tuple[int, ...]) -> bool:
     return all(after == before % 12 + 1 for before, after in pairwise(months))
 
 
 def months_name(months: tuple[int, ...]) -> str:
     if months == CALENDAR_YEAR:
         return "year"
-    if len(months) > 1 and is_consecutive(months):
+    if len(months) > 1 and _is_consecutive(months):
         return "".join(_INITIALS[month - 1] for month in months)
-    return ", ".join(calendar.month_abbr[month] for month in months)
+    return ", ".join(MONTH_ABBREVIATIONS[month - 1].title() for month in months)
 
 
 def season_periods(season: tuple[int, ...], years: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Start and end keys of the season in each year, the year being that of its last month."""
     end = (years * 12 + season[-1]) * MONTH
     return end - len(season) * MONTH, end
+
+
+def periods_of_stamps(season: tuple[int, ...], stamps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Start and end keys of the season that holds each stamp, or else ends in the stamp's year."""
+    month = stamps // MONTH % 12 + 1
+    year = stamps // YEAR
+    ends_next_year = np.isin(month, season) & (month > season[-1])
+    return season_periods(season, np.where(ends_next_year, year + 1, year))

@@ -161,8 +161,7 @@ def subdivided(
         return None
     calendar = periods.calendar
     if spacing.in_seconds:
-        ends, starts = (calendars.elapsed(keys, calendar) for keys in (periods.end, periods.start))
-        counts = (ends - starts) // spacing.stride
+        counts = calendars.seconds_between(periods.start, periods.end, calendar) // spacing.stride
     else:
         counts = (periods.end - periods.start) // MONTH // spacing.stride
     if counts.max() <= 1:

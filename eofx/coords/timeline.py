@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -12,27 +11,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from eofx.coords import cadence, calendars, dates, roles, stored
-from eofx.coords.calendars import DAY, HOUR, MINUTE, MONTH, YEAR
+from eofx.coords import cadence, calendars, odd_stamps, roles, stored
+from eofx.coords.calendars import DAY, HOUR, MINUTE, MONTH, SHORTEST_MONTHLY_STEP, YEAR
+from eofx.coords.dates import UnclearTimeError
 from eofx.coords.roles import F
 from eofx.coords.seasons import months_name
 from eofx.errors import Advice, InputError, argument, stating_means_of
 
 Step = Literal["sub-daily", "daily", "monthly", "seasonal", "yearly"]
 _PRECISION = {"sub-daily": 1, "daily": DAY, "monthly": MONTH, "seasonal": MONTH, "yearly": MONTH}
-_YEAR_WORDS = ("year", "years", "yr", "yyyy")
-_MONTH_WORDS = ("month", "months", "mon", "mo", "mm")
-_EVIDENT_YEARS = (1500, 2500)  # bare numbers are years only if all of them lie in here
-_LARGEST_YEAR = 1e6
-_DIGIT_RANGES = {"YYYYMM": (1000_01, 3000_12), "YYYYMMDD": (1000_01_01, 3000_12_31)}
 BOUNDS_SLACK = 4 * DAY  # bounds often miss the turn of the month by hours, or name its last day
 _FEWEST_EVEN_GAPS = 4  # fewer months in a row may be equally long by chance
 _MOST_EVEN = 0.9  # of the gaps, for a lag to count steps
 _EVEN_YEARS = ("360_day", "noleap", "all_leap")
-
-
-class UnclearTimeError(InputError):
-    """The steps have dates, but these do not settle which period each stands for."""
 
 
 class _Bounds(NamedTuple):
@@ -128,6 +119,16 @@ class Timeline:
         start, end = uncut(self.start, self.end)
         return tuple(m % 12 + 1 for m in range(start[0] // MONTH, end[0] // MONTH))
 
+    @property
+    def period_length(self) -> int:
+        """Of the first period, as a difference of keys."""
+        if self.by_month:
+            start, end = uncut(self.start, self.end)
+            return int(end[0] - start[0])
+        if self.bounded:
+            return self.stride
+        return int(self.end[0] - self.start[0])
+
     def shift(self, steps: int, beside: Timeline | None = None) -> Timeline:
         """The periods that many steps later. `beside` may show when uneven steps begin."""
         if steps and self.per_year:
@@ -212,7 +213,7 @@ def read_timeline(
     axis = field.coords.variables[name]
     stamps = stamp_keys(axis, name)
     if stamps is None and assume and assume.guessed and assume.step == "yearly":
-        stamps = _counter_keys(axis, assume)
+        stamps = odd_stamps.counter_keys(axis, assume.year)
     if stamps is None:
         return None
     calendar = calendars.calendar_of(axis.values)
@@ -223,7 +224,7 @@ def read_timeline(
     if timeline is None:
         _check_not_end_stamped(axis, stamps, calendar)
         timeline = _from_stamps(stamps, calendar, assume)
-        if _are_bare_numbers(axis, name):
+        if axis.dtype.kind in "fiu" and not odd_stamps.is_called_year(axis, name):
             timeline = replace(timeline, guessed=True)
         if roles.SCATTERED in axis.attrs:
             timeline = replace(timeline, scattered=str(axis.attrs[roles.SCATTERED]))
@@ -285,14 +286,16 @@ def bounds_coordinates(
 def with_plain_dates(field: F) -> F:
     """The field with datetime64 or cftime dates, in whichever other form it had them."""
     for dim, index in field.indexes.items():
-        if dim in field.dims and isinstance(index, pd.MultiIndex):
-            field = _dated_by_levels(field, dim, index)
-        elif dim in field.dims and len(index):
-            plain = _plain_index(index, dim)
+        if dim not in field.dims or _is_plain(index):
+            continue
+        if isinstance(index, pd.MultiIndex):
+            field = odd_stamps.dated_by_levels(field, dim, index)
+        elif len(index):
+            plain = odd_stamps.plain_index(index, dim)
             if plain is not None:
                 field = field.assign_coords({dim: plain})
     if "year" in field.coords and "month" in field.coords:
-        field = _dated_by_parts(field)
+        field = odd_stamps.dated_by_parts(field)
     if not any(roles.is_encoded(name, v) for name, v in field.coords.variables.items()):
         return field
     coords = field.coords.to_dataset()
@@ -303,6 +306,14 @@ def with_plain_dates(field: F) -> F:
     return field.drop_vars(list(coords.coords)).assign_coords(decoded.coords)
 
 
+def _is_plain(index: pd.Index) -> bool:
+    """Whether it holds numbers, or dates without a time zone in one calendar."""
+    if index.dtype == object:
+        kinds = set(map(type, index))
+        return len(kinds) == 1 and issubclass(kinds.pop(), cftime.datetime)
+    return isinstance(index.dtype, np.dtype)
+
+
 def stamp_keys(stamps: xr.Variable, name: Hashable) -> np.ndarray | None:
     """Keys of dates, or of numbers that plainly are years, YYYYMM or YYYYMMDD."""
     values = stamps.values
@@ -310,146 +321,7 @@ def stamp_keys(stamps: xr.Variable, name: Hashable) -> np.ndarray | None:
         if values.dtype.kind == "M" and np.isnat(values).any():
             raise _missing_dates(name)
         return calendars.to_keys(values)
-    if values.dtype.kind not in "fiu" or not values.size or not np.isfinite(values).all():
-        return None
-    units = str(stamps.attrs.get("units", "")).lower()
-    if "since" not in units:
-        keys = _digit_keys(values, units, name)
-        if keys is not None:
-            return keys
-    if _is_called_year(stamps, name):
-        are_years = np.abs(values).max() < _LARGEST_YEAR
-    else:
-        # Every value must pass, so that no slice of a longer counter turns on its last one.
-        are_years = not units and _all_within(values, *_EVIDENT_YEARS)
-    return _year_keys(values) if are_years else None
-
-
-def _dated_by_levels(field: F, dim: Hashable, index: pd.MultiIndex) -> F:
-    """An index of years and months, or of days too, as dates."""
-    levels = {_part_name(name): index.get_level_values(name).to_numpy() for name in index.names}
-    within_year = [name for name in levels if roles.by_name(roles.TIME_OF_YEAR, name)]
-    if "year" not in levels or not within_year:
-        return field
-    found = dates.from_parts(levels)
-    if found is None or not levels.keys() <= {"year", "month", "day", "hour"}:
-        raise UnclearTimeError(
-            f"The levels {list(levels)} of {dim!r} do not give one date for each step, so the "
-            f"seasonal cycle is unknown. Assign dates: .reset_index({dim!r})"
-            f".assign_coords({dim}=dates)."
-        )
-    return field.reset_index([dim]).assign_coords({dim: dates.as_dates(found)})
-
-
-def _part_name(level: Hashable) -> str:
-    name = str(level).lower()
-    if name in _YEAR_WORDS:
-        return "year"
-    return "month" if name in _MONTH_WORDS else name
-
-
-def _dated_by_parts(field: F) -> F:
-    """Dates for steps that have none, from coordinates `year` and `month` along them."""
-    dims = field["year"].dims
-    along = {str(name): v for name, v in field.coords.variables.items() if v.dims == dims}
-    if len(dims) != 1 or any(roles.is_dated(name, v) for name, v in along.items()):
-        return field
-    found = dates.from_parts({name: v.values for name, v in along.items()})
-    if found is None or np.unique(found.keys).size < found.keys.size:
-        return field
-    name = "date" if dims[0] in field.coords else dims[0]
-    return field.assign_coords({name: (dims, dates.as_dates(found))})
-
-
-def _in_one_calendar(index: pd.Index, dim: Hashable) -> np.ndarray:
-    found = dates.in_one_calendar(index.to_numpy())
-    if found is None:
-        raise UnclearTimeError(
-            f"{dim!r} joins calendars whose days differ. Bring the parts to one calendar with "
-            ".convert_calendar before joining them."
-        )
-    return dates.as_dates(found)
-
-
-def _mixes_calendars(index: pd.Index) -> bool:
-    kinds = set(map(type, index)) if index.dtype == object else set()
-    are_dates = all(issubclass(kind, cftime.datetime | datetime.datetime) for kind in kinds)
-    return len(kinds) > 1 and are_dates
-
-
-def _plain_index(index: pd.Index, dim: Hashable) -> pd.Index | np.ndarray | None:
-    """Periods, dates with a time zone and `datetime.date` as datetime64; None for all else."""
-    if isinstance(index, pd.PeriodIndex):
-        return index.to_timestamp()
-    if isinstance(index, pd.DatetimeIndex):
-        return None if index.tz is None else _without_zone(index)
-    if _mixes_calendars(index):
-        return _in_one_calendar(index, dim)
-    if isinstance(index[0], datetime.date) and roles.by_name(roles.TIME, dim):
-        parsed = pd.to_datetime(index.astype(str), format="ISO8601", utc=True, errors="coerce")
-        return None if parsed.hasnans else parsed.tz_convert(None)
-    return None
-
-
-def _without_zone(index: pd.DatetimeIndex) -> pd.DatetimeIndex:
-    """Days and months keep their local dates: in UTC, January in Berlin begins in December."""
-    local = index.tz_localize(None)
-    utc = index.tz_convert(None)
-    are_local_days = (local - local.normalize()).nunique() == 1 and not utc.is_normalized
-    return local if are_local_days else utc
-
-
-def _is_called_year(stamps: xr.Variable, name: Hashable) -> bool:
-    units = str(stamps.attrs.get("units", ""))
-    return units.lower() in _YEAR_WORDS or str(name).lower() in _YEAR_WORDS
-
-
-def _are_bare_numbers(stamps: xr.Variable, name: Hashable) -> bool:
-    return stamps.dtype.kind in "fiu" and not _is_called_year(stamps, name)
-
-
-def _all_within(values: np.ndarray, low: float, high: float) -> bool:
-    return low <= values.min() and values.max() <= high
-
-
-def _digit_keys(values: np.ndarray, units: str, name: Hashable) -> np.ndarray | None:
-    if (values % 1).any():
-        return None
-    if _all_within(values, *_DIGIT_RANGES["YYYYMM"]):
-        found = dates.from_digits(values, "YYYYMM")
-        return None if found is None else found.keys
-    if units or not _all_within(values, *_DIGIT_RANGES["YYYYMMDD"]):
-        return None
-    found = dates.from_digits(values, "YYYYMMDD")
-    if found is not None:
-        return found.keys
-    if dates.from_digits(values // 100, "YYYYMM") and _all_within(values % 100, 1, 31):
-        # Taken for a counter, these would silently keep their seasonal cycle.
-        raise UnclearTimeError(
-            f"{name!r} looks like YYYYMMDD, but not all of its values are Gregorian dates. Correct "
-            "them, or give the coordinate an attribute such as calendar='360_day'."
-        )
-    return None
-
-
-def _counter_keys(counter: xr.Variable, part: Timeline) -> np.ndarray | None:
-    """A counter as years, if a part of it was taken for them."""
-    values = counter.values
-    if values.dtype.kind not in "fiu" or "units" in counter.attrs or (values % 1 != 0).any():
-        return None
-    if np.abs(values).max() >= _LARGEST_YEAR or not np.isin(part.year, values).any():
-        return None
-    return _year_keys(values)
-
-
-def _year_keys(years: np.ndarray) -> np.ndarray | None:
-    """Keys of whole years, or of decimal years that each name another month."""
-    if (years % 1 == years[0] % 1).all():
-        return np.floor(years).astype(np.int64) * YEAR
-    months = np.floor(years.astype(float) * 12 + 0.1).astype(np.int64)  # 1950.083 is February
-    if np.unique(months).size < months.size:
-        return None
-    return months * MONTH
+    return odd_stamps.number_keys(stamps, name)
 
 
 # Periods from bounds
@@ -518,7 +390,7 @@ def _from_bounds(bounds: _Bounds, calendar: str, as_bounded: bool) -> Timeline |
 
     stamps = calendars.midpoints(*uncut(start, end), calendar)
     stride = 1 if length == 1 else apart or length
-    return Timeline(step_of(stride), stride, calendar, stamps, start, end, True, bounded=True)
+    return Timeline(step_of(stride), stride, calendar, stamps, start, end, exact=True, bounded=True)
 
 
 def _averages_are_sharp(months: int, calendar: str) -> bool:
@@ -530,7 +402,7 @@ def _from_bounds_in_days(bounds: _Bounds, calendar: str) -> Timeline | None:
     """Bounds that are not whole months count if they fill the time from one step to the next."""
     start, end, _ = bounds
     stamps = calendars.midpoints(start, end, calendar)
-    lengths = calendars.elapsed(end, calendar) - calendars.elapsed(start, calendar)
+    lengths = calendars.seconds_between(start, end, calendar)
     if np.ptp(stamps) == 0:  # a lone step is as long as its bounds
         step, stride = _spacing(np.r_[start, end], calendar, None)
     else:
@@ -541,8 +413,8 @@ def _from_bounds_in_days(bounds: _Bounds, calendar: str) -> Timeline | None:
         return replace(_in_days(step, stride, calendar, stamps), bounded=True)
     if stride == DAY or abs(np.median(lengths) - stride) > 0.1 * stride:
         return None
-    if stride > 27 * DAY and bounds.months_apart and (start % HOUR).any():  # months, interpolated
-        return None
+    if stride > SHORTEST_MONTHLY_STEP and bounds.months_apart and (start % HOUR).any():
+        return None  # months, interpolated
     end = calendars.add_seconds(end, -1, calendar) + 1
     per_year = _steps_per_year(start, stride, calendar)
     return Timeline(
@@ -572,7 +444,7 @@ def _may_waver(stamps: np.ndarray) -> bool:
         return False
     shortest = np.diff(np.sort(stamps)).min()
     are_computed = (stamps % (DAY // 2)).any()
-    return bool(shortest > 1.5 * MONTH or (are_computed and shortest >= 27 * DAY))
+    return bool(shortest > 1.5 * MONTH or (are_computed and shortest >= SHORTEST_MONTHLY_STEP))
 
 
 def _spacing(stamps: np.ndarray, calendar: str, assume: Timeline | None) -> tuple[Step, int]:
@@ -587,7 +459,7 @@ def _spacing(stamps: np.ndarray, calendar: str, assume: Timeline | None) -> tupl
     if typical < 0.9 * DAY:
         return "sub-daily", typical
     months = np.diff(distinct // MONTH)
-    if typical < 27 * DAY or _count_days(gaps, typical, months, calendar):
+    if typical < SHORTEST_MONTHLY_STEP or _count_days(gaps, typical, months, calendar):
         return "daily", round(typical / DAY) * DAY
     stride = max(int(np.gcd.reduce(months)), 1)
     return step_of(stride), stride

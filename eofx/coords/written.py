@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eofx.coords import calendars
-from eofx.coords.calendars import DAY, HOUR, MONTH, YEAR
+from eofx.coords.calendars import DAY, HOUR, MONTH, SHORTEST_MONTHLY_STEP, YEAR
+from eofx.coords.seasons import CALENDAR_YEAR, runs_with_initials
 from eofx.coords.timeline import BOUNDS_SLACK, nearest_month
 
 _STATISTIC = "(?:mean|avg|sum|min|max|range|std1?|var1?|pctl)"
@@ -20,9 +21,7 @@ _CDO_SELECTION = re.compile(
     r"\b(?:(delete),\S*?(?:month|season)=|sel(?:mon(?:th)?|seas(?:on)?),|month=|season=)"
     r"([\dA-Z,/]+)"
 )
-_CALENDAR_YEAR = [tuple(range(1, 13))]
 _SEASONS = [(12, 1, 2), (3, 4, 5), (6, 7, 8), (9, 10, 11)]
-_INITIALS = "JFMAMJJASOND" * 2
 
 
 class Steps(NamedTuple):
@@ -39,12 +38,14 @@ class Steps(NamedTuple):
     @property
     def lengths(self) -> np.ndarray:
         """In seconds."""
-        return self._elapsed(self.end) - self._elapsed(self.start)
+        return calendars.seconds_between(self.start, self.end, self.calendar)
 
     @property
     def gaps(self) -> np.ndarray:
         """The seconds from each end to the next start; negative where periods overlap."""
-        return self._elapsed(np.sort(self.start))[1:] - self._elapsed(np.sort(self.end))[:-1]
+        ends = np.sort(self.end)[:-1]
+        next_starts = np.sort(self.start)[1:]
+        return calendars.seconds_between(ends, next_starts, self.calendar)
 
     @property
     def months(self) -> int:
@@ -59,9 +60,6 @@ class Steps(NamedTuple):
     def touch_stamps(self) -> bool:
         slack = np.minimum(self.lengths // 4, DAY)
         return bool(((self.start - slack <= self.stamps) & (self.stamps <= self.end + slack)).all())
-
-    def _elapsed(self, keys: np.ndarray) -> np.ndarray:
-        return calendars.elapsed(keys, self.calendar)
 
 
 def meant(steps: Steps, attrs: Mapping[Any, Any]) -> tuple[Steps, np.ndarray] | None:
@@ -209,14 +207,14 @@ def _months_asked_for(commands: str) -> list[tuple[int, ...]]:
         if not period.startswith("year") and not period.endswith("seas"):
             continue
         selected = _selected(commands[statistic.end() :])
-        for whole in _SEASONS if period.endswith("seas") else _CALENDAR_YEAR:
+        for whole in _SEASONS if period.endswith("seas") else [CALENDAR_YEAR]:
             found.append(tuple(month for month in whole if month in selected))
     return list(filter(None, found))
 
 
 def _selected(commands: str) -> set[int]:
     """The months that pass all selections."""
-    months = set(range(1, 13))
+    months = set(CALENDAR_YEAR)
     for deletes, text in _CDO_SELECTION.findall(commands):
         if deletes:
             months -= _listed(text)
@@ -234,11 +232,10 @@ def _listed(text: str) -> set[int]:
             months.update(range(int(run[1]), int(run[2]) + 1, int(run[3] or 1)))
         elif part.isdigit():
             months.add(int(part))
-        elif part in _INITIALS:
-            first = _INITIALS.index(part)
-            months.update((first + later) % 12 + 1 for later in range(len(part)))
+        elif spelled := runs_with_initials(part):
+            months.update(spelled[0])
         else:  # such as ANN
-            months.update(range(1, 13))
+            months.update(CALENDAR_YEAR)
     return months
 
 
@@ -283,9 +280,7 @@ def _edges_like(edges: np.ndarray, like: Steps, stamps: np.ndarray) -> np.ndarra
     if like.months:
         months = np.median(nearest_month(edges) // MONTH - like.stamps // MONTH)
         return (stamps // MONTH + int(months)) * MONTH
-    seconds = calendars.elapsed(edges, like.calendar) - calendars.elapsed(
-        like.stamps, like.calendar
-    )
+    seconds = calendars.seconds_between(like.stamps, edges, like.calendar)
     return calendars.add_seconds(stamps, int(np.median(seconds)), like.calendar)
 
 
@@ -298,7 +293,7 @@ def _within_a_year(steps: Steps) -> Steps | None:
     Means over whole years stay as they are. None for the climatology of a day or an hour.
     """
     spacing = np.diff(np.sort(steps.stamps))
-    if spacing.size and np.median(spacing) < 27 * DAY:
+    if spacing.size and np.median(spacing) < SHORTEST_MONTHLY_STEP:
         return None
     first = nearest_month(steps.start)
     length = (nearest_month(steps.end) - first) % YEAR

@@ -8,7 +8,7 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
-from eofx.coords import roles, sphere
+from eofx.coords import region, roles, sphere
 from eofx.coords.units import same_units
 from eofx.errors import Advice, InputError, argument
 from eofx.indices.definitions import Definition, Term, Variable, variable
@@ -126,7 +126,7 @@ def check_extent(grid: xr.DataArray, box: Term) -> None:
     eastward = (lon.values.ravel() - box.lon[0]) % 360
     eastward = np.concatenate([eastward - 360, eastward, eastward + 360])
     if not (_spans(northward, north - south) and _spans(eastward, _width(box))):
-        raise not_covered(box, f"it has {_extent(lat, lon)}")
+        raise not_covered(box, f"it has {region.extent('lat', lat)}, {region.extent('lon', lon)}")
 
 
 def _spans(offsets: np.ndarray, length: float) -> bool:
@@ -197,10 +197,3 @@ def not_covered(place: Term, found: str) -> InputError:
 
 def _width(box: Term) -> float:
     return (box.lon[1] - box.lon[0]) % 360 or 360
-
-
-def _extent(lat: xr.Variable, lon: xr.Variable) -> str:
-    return ", ".join(
-        f"{name} {axis.values.min():g} to {axis.values.max():g}"
-        for name, axis in (("lat", lat), ("lon", lon))
-    )

@@ -10,8 +10,9 @@ import xarray as xr
 
 from eofx.blocks.matrix import as_slice
 from eofx.blocks.workspace import workspace
-from eofx.coords import align, interpolate, region, roles, sphere
+from eofx.coords import interpolate, region, roles, sphere
 from eofx.coords.labels import average, read_samples, sample_dims
+from eofx.coords.means import monthly_means
 from eofx.coords.timeline import Timeline
 from eofx.errors import NoOverlapError
 from eofx.indices import inputs
@@ -124,7 +125,7 @@ def monthly(field: xr.DataArray) -> xr.DataArray:
     if timeline_of(field).by_month:
         return field
     selection = select(field, Options())
-    sampling, months = align.monthly_means(selection.steps)
+    sampling, months = monthly_means(selection.steps)
     (source,) = selection.sources(sampling.steps)
     return selection.space.label_field([average(source.picked(), sampling.counts)], months)
 

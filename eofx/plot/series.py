@@ -16,7 +16,8 @@ from matplotlib.patches import Polygon
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from eofx.coords import calendars, roles
-from eofx.coords.timeline import Timeline, UnclearTimeError, read_timeline
+from eofx.coords.dates import UnclearTimeError
+from eofx.coords.timeline import Timeline, read_timeline
 from eofx.errors import InputError
 from eofx.plot import colours, layout, text
 

@@ -10,11 +10,12 @@ import numpy as np
 import xarray as xr
 
 from eofx.blocks.workspace import uninterrupted
-from eofx.coords import align, decode, roles, seasons
+from eofx.coords import decode, roles, seasons, unbounded
 from eofx.coords.calendars import DAY
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, Sampling, Space, read_samples
 from eofx.coords.locate import locate
+from eofx.coords.means import daily_means, means_like, monthly_means, seasonal_means
 from eofx.coords.spans import Spacing
 from eofx.coords.timeline import Timeline
 from eofx.coords.units import Conversion, conversion, is_called_anomaly, same_units
@@ -57,7 +58,7 @@ class Like(NamedTuple):
         given = steps.timeline
         if fitted is None or given is None or self.average or not fitted.exact:
             return _samples_like(self, steps)
-        if not given.exact or align.period_length(given) >= align.period_length(fitted):
+        if not given.exact or given.period_length >= fitted.period_length:
             return _samples_like(self, steps)
         months = fitted.season if fitted.step == "yearly" else self.months
         return choose_samples(steps, months, None)
@@ -264,9 +265,9 @@ def _record_like(preprocessor: Preprocessor, steps: Samples) -> tuple[Sampling, 
     if fitted.step in ("seasonal", "yearly") and fitted == Spacing.of(preprocessor.samples):
         return Like.of(preprocessor).samples(steps)
     if given.in_seconds and fitted == ("monthly", 1):
-        return align.monthly_means(steps)
+        return monthly_means(steps)
     if given.step == "sub-daily" and fitted == ("daily", DAY):
-        return align.daily_means(steps)
+        return daily_means(steps)
     raise InputError(
         f"The modes were fitted to a whole record of {fitted.step} steps, each taken with its "
         f"neighbours, and the field has {given.step} steps at another spacing. Give steps like "
@@ -284,7 +285,7 @@ def _samples_like(like: Like, steps: Samples) -> tuple[Sampling, Samples]:
     if given.step == fitted.step == "sub-daily":
         return choose_samples(steps, like.months, None)
 
-    if fitted.exact and align.period_length(given) < align.period_length(fitted):
+    if fitted.exact and given.period_length < fitted.period_length:
         sampling, means = _means_like(fitted, given, steps)
         wanted = np.isin(means.require_dates().month, like.months or seasons.CALENDAR_YEAR)
         if not wanted.any():
@@ -292,8 +293,8 @@ def _samples_like(like: Like, steps: Samples) -> tuple[Sampling, Samples]:
         chosen = np.flatnonzero(wanted)
         return sampling.take(chosen), means.take(chosen)
 
-    annual = not given.exact and align.looks_annual(given)
-    longer = align.period_length(given) > align.period_length(fitted)
+    annual = not given.exact and unbounded.looks_annual(given)
+    longer = given.period_length > fitted.period_length
     if annual or longer or given.by_month != fitted.by_month:
         raise _other_steps(
             fitted,
@@ -307,9 +308,9 @@ def _samples_like(like: Like, steps: Samples) -> tuple[Sampling, Samples]:
 
 def _years_like(fitted: Timeline, given: Timeline, steps: Samples) -> tuple[Sampling, Samples]:
     if fitted.exact:
-        sampling, means = align.seasonal_means(steps, fitted.season)
+        sampling, means = seasonal_means(steps, fitted.season)
         return sampling, means if sampling.averages else steps.take(sampling.steps)
-    both_annual = align.looks_annual(given) and align.looks_annual(fitted)
+    both_annual = unbounded.looks_annual(given) and unbounded.looks_annual(fitted)
     if given.step == "yearly" and (given.month[0] == fitted.month[0] or both_annual):
         return choose_samples(steps, None, None)
     raise _other_steps(
@@ -322,9 +323,9 @@ def _years_like(fitted: Timeline, given: Timeline, steps: Samples) -> tuple[Samp
 
 def _means_like(fitted: Timeline, given: Timeline, steps: Samples) -> tuple[Sampling, Samples]:
     if fitted.by_month:
-        return align.means_like(steps, fitted)
-    if align.period_length(fitted) == DAY:
-        return align.daily_means(steps)
+        return means_like(steps, fitted)
+    if fitted.period_length == DAY:
+        return daily_means(steps)
     raise _other_steps(fitted, given, "Resample the field to those")
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from eofx.coords import align, calendars
+from eofx.coords import calendars, seasons
 from eofx.coords.calendars import MONTH
 from eofx.coords.labels import Samples
+from eofx.coords.means import seasonal_means
 from eofx.coords.timeline import Timeline
 from eofx.errors import InputError
 from eofx.linalg.regression import Regressors, regress_out
@@ -20,7 +21,7 @@ from eofx.preprocess.steps import Cycle, Parameters, Step
 def are_finer(samples: Samples, than: Samples) -> bool:
     if samples.timeline is None or than.timeline is None:
         return False
-    return align.period_length(samples.timeline) < align.period_length(than.timeline)
+    return samples.timeline.period_length < than.timeline.period_length
 
 
 def for_steps(preprocessor: Preprocessor, samples: Samples) -> Preprocessor:
@@ -78,7 +79,7 @@ def _runs(months: tuple[int, ...]) -> list[list[int]]:
     """Each run of consecutive months. The whole year has no ends, and is given three times."""
     if len(months) == 12:
         return [list(months) * 3]
-    runs = [[first] for first in align.first_months(months)]
+    runs = [[first] for first in seasons.first_months(months)]
     for run in runs:
         while run[-1] % 12 + 1 in months:
             run.append(run[-1] % 12 + 1)
@@ -96,7 +97,7 @@ class WithinSeason:
     def over(cls, samples: Samples, season: tuple[int, ...]) -> WithinSeason:
         cycle = Cycle.of("auto", samples).at(samples)
         assert cycle is not None
-        whole = align.seasonal_means(samples, season)[0].steps
+        whole = seasonal_means(samples, season)[0].steps
         return cls(cycle, cycle.take(whole).design.mean(axis=0))
 
     def fit(self, values: np.ndarray, earlier: Parameters) -> tuple[np.ndarray, Parameters]:

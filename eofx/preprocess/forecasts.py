@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from eofx.coords import align, calendars, leads, roles, seasons
+from eofx.coords import calendars, leads, roles, seasons, unbounded
 from eofx.coords.calendars import DAY, MONTH
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, Sampling
+from eofx.coords.means import average_onto
 from eofx.coords.timeline import Timeline, bounds_coordinates, stamp_keys, with_plain_dates
 from eofx.coords.valid_steps import valid_steps
 from eofx.errors import InputError
@@ -49,11 +50,11 @@ def with_valid_time(preprocessor: Preprocessor, field: Any) -> Field:
     name = leads.valid_name(dated)
     if name is None or fitted.lead:
         if _depends_on_dates(preprocessor):
-            align.check_same_lead(leads.unplaced(field, None), fitted.lead)
+            leads.check_same_lead(leads.unplaced(field, None), fitted.lead)
         return field
     if dated[name].ndim > 1 and axes_of(preprocessor, dated) is None:
         if _depends_on_dates(preprocessor):
-            align.check_same_lead(leads.unplaced(dated, None))
+            leads.check_same_lead(leads.unplaced(dated, None))
         return field
     return dated
 
@@ -260,7 +261,7 @@ def _cases(like: Like, steps: Timeline, index: np.ndarray) -> Cases:
         ends = (run.start.min(initial=steps.end.max()), run.end.max(initial=steps.start.min()))
         near = np.flatnonzero((periods.end > ends[0]) & (periods.start < ends[1]))
         if near.size:
-            means, complete = align.average_onto(run, periods.take(near))
+            means, complete = average_onto(run, periods.take(near))
             starts = np.full(complete.sum(), number)
             found.append((starts, near[complete], present[means.steps], means.counts))
     start, period, lead, counts = (np.concatenate(column) for column in zip(*found, strict=True))
@@ -311,7 +312,7 @@ def _says_it_is_a_forecast(field: Field) -> bool:
 def _is_annual(fitted: Timeline) -> bool:
     if fitted.exact:
         return fitted.step == "yearly" and len(fitted.season) == 12
-    return align.looks_annual(fitted)
+    return unbounded.looks_annual(fitted)
 
 
 def _depends_on_dates(preprocessor: Preprocessor) -> bool:

@@ -14,6 +14,7 @@ import xarray as xr
 from eofx.coords import align, lags
 from eofx.coords.labels import Samples, Sampling
 from eofx.coords.lags import Lag
+from eofx.coords.means import monthly_means
 from eofx.errors import InputError, argument, concerning
 from eofx.preprocess.fields import anomalies
 from eofx.preprocess.filters import still_to_filter
@@ -47,7 +48,7 @@ class Pairing:
         offset = lags.between(picked, field, lag)
         picks: tuple[Sampling, ...] = (pick,)
         if offset.months and not picked.require_dates().by_month:
-            monthly, picked = align.monthly_means(picked)
+            monthly, picked = monthly_means(picked)
             picks = (pick, monthly)
 
         with concerning(f"At a lag of {lag}") if offset.months else nullcontext():

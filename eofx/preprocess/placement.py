@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from eofx.coords import align, calendars, dates, leads, roles
+from eofx.coords import calendars, dates, leads, roles
 from eofx.coords.calendars import MONTH, YEAR
 from eofx.coords.labels import Samples
 from eofx.coords.timeline import Timeline, stamp_keys, uncut, with_plain_dates
@@ -79,7 +79,7 @@ def place_series(preprocessor: Preprocessor, series: xr.DataArray) -> Placement:
         return Placement.of(samples)
 
     if preprocessor.depends_on_dates and name != leads.valid_name(dated):
-        align.check_same_lead(leads.unplaced(dated, None), fitted.timeline.lead)
+        leads.check_same_lead(leads.unplaced(dated, None), fitted.timeline.lead)
     stamps = dated[name].variable
     keys = stamp_keys(xr.Variable("row", stamps.values.ravel(), stamps.attrs), name)
     if keys is None:
@@ -114,7 +114,7 @@ def _holding(fitted: Timeline, stamps: np.ndarray, calendar: str, are_years: boo
     if not fitted.by_month:
         return like.at(stamps)
     first = uncut(fitted.start, fitted.end)[0][0]
-    length = align.period_length(fitted)
+    length = fitted.period_length
     stride = fitted.stride * MONTH
     if fitted.step == "yearly" and (are_years or not fitted.exact):
         start = first + (stamps // YEAR - fitted.year[0]) * YEAR

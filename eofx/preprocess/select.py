@@ -12,10 +12,11 @@ import xarray as xr
 from eofx.blocks.matrix import Matrix, as_slice
 from eofx.blocks.sources import Source, read_matrix, source_of
 from eofx.blocks.workspace import Workspace
-from eofx.coords import align, decode, region
+from eofx.coords import decode, region, unbounded
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, Sampling, Space, for_each_cell, read_samples, sample_dims
 from eofx.coords.locate import Picks, at_labels_of, numbered, on_grid
+from eofx.coords.means import seasonal_means
 from eofx.coords.seasons import months_name
 from eofx.coords.units import Conversion
 from eofx.errors import InputError, NoOverlapError, argument
@@ -186,7 +187,7 @@ def choose_samples(
 ) -> tuple[Sampling, Samples]:
     """How the steps, which may be in any order, turn into samples in order of time."""
     if season is not None:
-        sampling, samples = align.seasonal_means(steps, season, name)
+        sampling, samples = seasonal_means(steps, season, name)
     else:
         order = steps.time_order
         if months is not None:
@@ -215,7 +216,7 @@ def in_years(samples: Samples, years: tuple[int, int]) -> np.ndarray:
 def _in_months(steps: Samples, months: tuple[int, ...]) -> np.ndarray:
     timeline = steps.require_dates(argument("months"))
     if timeline.by_month:
-        annual = not timeline.exact and align.looks_annual(timeline) and months != (1,)
+        annual = not timeline.exact and unbounded.looks_annual(timeline) and months != (1,)
         if annual or len(timeline.season) > 1:
             raise InputError(
                 argument("months"),

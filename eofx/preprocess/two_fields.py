@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from eofx.blocks.workspace import Workspace, workspace
-from eofx.coords import align
+from eofx.coords import align, seasons
 from eofx.coords.calendars import YEAR
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, Sampling
@@ -157,7 +157,7 @@ def _months_left(options: Options, chosen: Sampling, samples: Samples) -> tuple[
     present = np.unique(timeline.month).tolist()
     if len(present) == 12:
         return None
-    first = min(align.first_months(present))
+    first = min(seasons.first_months(present))
     return tuple(sorted(present, key=lambda month: (month - first) % 12))
 
 

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from eofx.coords import calendars, roles, stored
-from eofx.coords.calendars import DAY, GREGORIAN, MONTH, YEAR
+from eofx.coords.calendars import GREGORIAN, MONTH, SHORTEST_MONTHLY_STEP, YEAR
 from eofx.coords.stored import Coordinate, Coordinates
 from eofx.coords.units import conversion, same_units
 from eofx.errors import InputError
 from eofx.io.fields.stores import Store, Stored
 
 _FIRST_GREGORIAN_YEAR = 1583
-_SHORTEST_MONTHLY_STEP = 27 * DAY
 
 
 def check_fields(first: Store, other: Store, names: Sequence[str], time: str) -> None:
@@ -203,7 +202,7 @@ def _are_months_apart(stamps: np.ndarray, file_of: np.ndarray) -> bool:
     month_gaps = np.diff(stamps // MONTH)[np.diff(file_of) == 0]
     if not within_files.size or not month_gaps.all():
         return False
-    return within_files.min() >= _SHORTEST_MONTHLY_STEP
+    return within_files.min() >= SHORTEST_MONTHLY_STEP
 
 
 def _effective_calendar(coordinate: Coordinate) -> str | None:

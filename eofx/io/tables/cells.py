@@ -6,16 +6,12 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from eofx.coords.seasons import MONTH_NAMES
 from eofx.errors import Advice, InputError
 
-# Not from the `calendar` module, whose names follow the locale.
-_MONTH_NAMES = (
-    *("january", "february", "march", "april", "may", "june"),
-    *("july", "august", "september", "october", "november", "december"),
-)
 _MONTH_NUMBERS = {
     name[:length]: number
-    for number, name in enumerate(_MONTH_NAMES, start=1)
+    for number, name in enumerate(MONTH_NAMES, start=1)
     for length in range(3, len(name) + 1)
 }
 MONTH_NAME = rf"(?:{'|'.join(sorted(_MONTH_NUMBERS, key=len, reverse=True))})\.?"

@@ -30,11 +30,7 @@ _LAST_YEAR = 9999
 _FIRST_YYYYMM = 1000_01
 _FIRST_YYYYMMDD = 100_00_00
 _OR_COMMENT = "or put # before the line."
-_RUNS = [
-    tuple((first + i) % 12 + 1 for i in range(length))
-    for first in range(12)
-    for length in range(2, 13)
-]
+_RUNS = [seasons.run_of_months(first, length) for first in range(1, 13) for length in range(2, 13)]
 _SEASONS = {seasons.months_name(run).upper(): run for run in _RUNS}
 _SEASONS["ANNUAL"] = seasons.CALENDAR_YEAR
 _RUNS_BY_ENDS: dict[object, tuple[int, ...]] = {(run[0], run[-1]): run for run in _RUNS}
