@@ -20,7 +20,7 @@ from eofx.coords.decode import Field
 from eofx.errors import InputError
 from eofx.linalg.fixed_point import fixed_point
 from eofx.linalg.symmetric import symmetric_entries
-from eofx.methods import rotation
+from eofx.methods import regimes, rotation
 from eofx.methods.common import check_real, mode_count
 from eofx.methods.eof import run
 from eofx.preprocess import gaps
@@ -58,6 +58,7 @@ class ProbabilisticModes(Modes):
     noise_variance = property(_noise_variance)
     log_likelihood = property(_log_likelihood)
     rotate = rotation.rotate
+    regimes = regimes.regimes
 
     def __post_init__(self) -> None:
         self._uncertainty.flags.writeable = False

@@ -19,6 +19,7 @@ from eofx.coords.labels import only
 from eofx.errors import InputError
 from eofx.inference import clustering
 from eofx.linalg import kmeans
+from eofx.preprocess.pairing import CASES
 from eofx.results import protocol, summary
 from eofx.results.decomposition import Decomposition
 from eofx.results.modes import Modes, decomposition_of
@@ -220,12 +221,7 @@ class Regimes:
             >>> int(heights.eof.fit(4).regimes(3).composite(heights)["count"].sum())
             65
         """
-        # The PCs go along under negative numbers, as only they show if the field is the fitted one.
-        pcs = self.modes.pcs.isel(mode=slice(self.n_modes))
-        labels = self.labels.values[..., None]
-        members = np.where(np.isnan(labels), np.nan, labels == self._numbers)
-        numbers = np.r_[self._numbers, -pcs["mode"].values]
-        series = pcs.reindex(mode=numbers).copy(data=np.concatenate([members, pcs], axis=-1))
+        series = self._cases_and_pcs()
         make = composites.of_cases(0.5, "positive", False, alpha, n_effective, of_fit=True)
         fitted = self._fit.preprocessor.options
         found = maps.maps_on(field, series, make, options, ["mode"], fitted).drop_vars("phase")
@@ -296,6 +292,18 @@ class Regimes:
             labels = np.where(valid, labels, np.nan)
         like = pcs.isel(mode=0, drop=True).drop_attrs(deep=False).rename("regime")
         return like.copy(data=labels.reshape(like.shape)).assign_attrs(long_name="regime")
+
+    def _cases_and_pcs(self) -> xr.DataArray:
+        """Over `mode`: 1 where each regime holds and 0 where it does not, and then the PCs.
+
+        Those go along under negative numbers, as only they show if a field is the fitted one.
+        """
+        pcs = self.modes.pcs.isel(mode=slice(self.n_modes))
+        labels = self.labels.values[..., None]
+        holds = np.where(np.isnan(labels), np.nan, labels == self._numbers)
+        numbers = np.r_[self._numbers, -pcs["mode"].values]
+        series = pcs.reindex(mode=numbers).copy(data=np.concatenate([holds, pcs], axis=-1))
+        return series.assign_attrs({CASES: 1})
 
     def _over_regimes(
         self, values: np.ndarray, name: str, meaning: str, units: str

@@ -21,6 +21,8 @@ from eofx.preprocess.filters import still_to_filter
 from eofx.preprocess.options import Options
 from eofx.preprocess.select import choose_samples, in_years
 
+CASES = "eofx_cases"  # an attribute for such a series if it has gaps, and so cannot be boolean
+
 
 @dataclass(frozen=True, eq=False)
 class Pairing:
@@ -74,7 +76,7 @@ class Pairing:
         options = still_to_filter(self.options, series, self.steps)
         picks = (*self.picks, self.pairs.first)
         on_pairs = not self.filter_first and any(pick.averages for pick in picks)
-        is_measured = series.dtype != bool  # a list of events is taken as it is
+        is_measured = not names_cases(series)
         if is_measured and not on_pairs:
             values = self._before_picking(values, self.steps, options)
         for pick in picks:
@@ -139,6 +141,11 @@ class Pairing:
         sizes = dict(zip(self.steps.dims, self.steps.shape, strict=True))
         control = control.expand_dims({dim: sizes[dim] for dim in pooled if dim not in own})
         return control.transpose(..., *pooled, time)
+
+
+def names_cases(series: xr.DataArray) -> bool:
+    """Whether it says which samples count, and so is taken as it is and never as anomalies."""
+    return series.dtype == bool or CASES in series.attrs
 
 
 def in_time_order(series: align.Series) -> align.Series:

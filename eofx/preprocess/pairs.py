@@ -20,11 +20,11 @@ from eofx.linalg.regression import Regressors, squares_and_gaps
 from eofx.preprocess.filters import is_internal, picked_after_filter, says_internal, still_to_filter
 from eofx.preprocess.internal import check_has_members, ensemble_mean
 from eofx.preprocess.options import Options
-from eofx.preprocess.pairing import Pairing, in_time_order
+from eofx.preprocess.pairing import Pairing, in_time_order, names_cases
 from eofx.preprocess.preprocessor import Pipeline, Preprocessor
 from eofx.preprocess.screening import check_finite, screened
 from eofx.preprocess.select import Rows, Selection, select
-from eofx.preprocess.steps import MAGNITUDE, Average, Baseline, Centre
+from eofx.preprocess.steps import MAGNITUDE, Average, Baseline, Centre, Cycle
 
 _ROUNDING = 2e-7  # of values that were once single precision
 _ALIKE = 1e-2  # of its length: what a series that was rounded for print keeps beside its original
@@ -103,14 +103,18 @@ def pair_up(
     lag: int | str,
     options: Options,
     controls: Sequence[xr.DataArray] = (),
+    fitted: Options | None = None,
 ) -> Pairs:
     """`columns` are the dimensions that tell several series apart; others are pooled.
 
-    The `controls` are regressed out of both, beside the climatology and the trend.
+    The `controls` are regressed out of both, beside the climatology and the trend. If the series
+    come from a fit, `fitted` are its options, and the field gets a climatology like the fit's.
     """
     given = align.read_series(series.transpose(*columns, ...), "The series", keep=columns)
     own, values = in_time_order(given)
     pooled = own.dims[len(columns) : -1]
+    if fitted is not None:
+        options = _with_kind_of_fit(options, fitted, own)
     selection = _select_like(own, field, pooled, options)
     inherits = says_internal(series) and options.ensemble == "auto"
     internal = options.internal or (inherits and selection.steps.n_members > 1)
@@ -129,6 +133,8 @@ def pair_up(
     if pairing.harmonics_first:
         picks = replace(selection.options, months=options.months, years=options.years)
         selection = replace(selection, options=picks)
+    if fitted is not None and options.climatology in ("auto", fitted.climatology):
+        selection = _with_period_of_fit(selection, options, fitted)
     paired = pairing.of_series(values, series)
     held = [pairing.of_control(control, pooled) for control in controls]
     if internal:
@@ -138,20 +144,25 @@ def pair_up(
     preprocessor, rows = Preprocessor.plan(selection)
     if preprocessor.options.ensemble == "auto":
         preprocessor = _settled(preprocessor, selection, rows, paired)
-    pipeline = preprocessor.pipeline(rows).without(Centre)
+    has_base = preprocessor.options.base_period is not None
+    pipeline = preprocessor.pipeline(rows, fitting=has_base).without(Centre)
     valid = ~np.isnan(np.hstack([paired, *held])).any(axis=1)
-    if preprocessor.whole_record or preprocessor.options.internal:
+    if preprocessor.whole_record or preprocessor.options.internal or has_base:
         valid &= pipeline.gives_values(rows)
         # The last step is fitted to the shared samples, of the field and of the series alike.
-        last = preprocessor.of_anomalies().at(samples).only(Baseline)
-        pipeline = Pipeline(pipeline.steps + last.steps)
+        again = preprocessor.of_anomalies()
+        if has_base:  # a second climatology would undo the first
+            again = replace(again, cycle=Cycle("mean"))
+        pipeline = Pipeline(pipeline.steps + again.at(samples).only(Baseline).steps)
     shared = np.flatnonzero(valid)
     if not shared.size:
         raise NoOverlapError(
             "The series has no value at any time that the field has. Give records that overlap."
         )
-    if pairing.harmonics_first:
-        pipeline, needed = _after_whole_record(pipeline, shared, len(rows.record))
+    picks_later = selection.options.months or selection.options.years
+    if has_base or (preprocessor.whole_record and picks_later):
+        pipeline = _after_climatology(pipeline, shared)
+        needed = np.arange(rows.record.n_members * len(rows.reading.steps))
     else:
         pipeline, needed = pipeline.take(shared)
     baseline = pipeline.steps[-1]
@@ -176,18 +187,53 @@ def pair_up(
 def _departures(values: np.ndarray, series: xr.DataArray, samples: Samples) -> np.ndarray:
     """The values of a series without their ensemble mean, unless they have lost it already."""
     check_has_members(samples)
-    if says_internal(series):
+    if says_internal(series) or names_cases(series):
         return values
     return ensemble_mean(samples, samples).transform(values.copy(), {})
 
 
-def _after_whole_record(
-    pipeline: Pipeline, shared: np.ndarray, n_rows: int
-) -> tuple[Pipeline, np.ndarray]:
-    """As `Pipeline.take`, but the first step is still fitted to all of its rows."""
-    first, *others = pipeline.steps
-    later, needed = Pipeline(tuple(others)).take(shared)
-    return Pipeline((first, Average(Sampling.of(needed)), *later.steps)), np.arange(n_rows)
+def _with_kind_of_fit(options: Options, fitted: Options, steps: Samples) -> Options:
+    """With the kind of seasonal cycle that was chosen for the fit, whose `steps` these are.
+
+    A fit without any may have been given anomalies, and says nothing about another field.
+    """
+    if options.climatology != "auto" or fitted.climatology in ("mean", None):
+        return options
+    if fitted.climatology == Cycle.of("auto", steps).kind:
+        return options  # pairs with longer steps then still get their own kind
+    return replace(options, climatology=fitted.climatology)
+
+
+def _with_period_of_fit(selection: Selection, options: Options, fitted: Options) -> Selection:
+    """The seasonal cycle comes from the same steps as the fit's, if the field has those."""
+    paired = selection.samples.timeline
+    if paired is None or paired.step == "yearly" or fitted.climatology in ("mean", None):
+        return selection
+    has_all_months = len(np.unique(selection.steps.require_dates().month)) == 12
+    harmonics_first = fitted.climatology == "harmonic" and fitted.months and has_all_months
+    if harmonics_first or (fitted.needs_neighbours and not selection.matches_coarser):
+        years = options.years or fitted.years
+        picks = replace(selection.options, months=options.months or fitted.months, years=years)
+        matches_coarser = selection.matches_coarser and paired.by_month
+        selection = replace(selection, options=picks, matches_coarser=matches_coarser)
+    base = fitted.base_period
+    if base is None or base[0] < paired.year.min() or base[1] > paired.year.max():
+        return selection
+    based = replace(selection, options=replace(selection.options, base_period=base))
+    try:
+        preprocessor, rows = Preprocessor.plan(based)
+        preprocessor.pipeline(rows, fitting=True)
+    except InputError:  # it has too little of the base period
+        return selection
+    return based
+
+
+def _after_climatology(pipeline: Pipeline, shared: np.ndarray) -> Pipeline:
+    """As `Pipeline.take`, but the first climatology is still fitted to all of its rows."""
+    steps = pipeline.steps
+    end = 1 + [isinstance(step, Baseline) for step in steps].index(True)
+    later, needed = Pipeline(steps[end:]).take(shared)
+    return Pipeline((*steps[:end], Average(Sampling.of(needed)), *later.steps))
 
 
 def _with_controls(baseline: Baseline, controls: np.ndarray, series: np.ndarray) -> Baseline:
@@ -268,6 +314,8 @@ def _described(count: int, samples: Samples, options: Options) -> str:
     if samples.timeline is not None:
         words += f" ({samples.timeline.summary()})"
     words += f"; {options.climatology} climatology"
+    if options.base_period:
+        words += " of {}-{}".format(*options.base_period)
     if options.ensemble == "separate":
         words += " of each member"
     if options.detrends:

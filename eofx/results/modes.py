@@ -61,7 +61,7 @@ _WHERE_TO_FIND = {
     "persistent": _FOR_RATIOS,
     "ratio": "It comes from low_frequency, signal_to_noise and persistent",
     "regimes": "Regimes need real PCs whose distances are those between the maps. Call it on "
-    "the modes that fit() returns for real data; rotation would not change them",
+    "the modes that fit() or ppca() returns for real data; rotation would not change them",
     "amplitude": _FOR_COMPLEX,
     "phase": _FOR_COMPLEX,
     "noise_variance": "It comes from ppca",
@@ -385,8 +385,8 @@ class Modes:
             field: Any field with a time axis, on any grid.
             alpha: The false discovery rate that `significant` holds within each map.
             n_effective: The number of independent samples to test with, in place of the estimate.
-            **options: As in `eofx.regression_map`. By default the field is detrended and
-                filtered as the fit was.
+            **options: As in `eofx.regression_map`. By default the field loses its seasonal
+                cycle and trend, and is filtered, as the fitted one.
 
         Returns:
             A map for each mode, with the coordinates `p_value`, `n_effective` and `significant`.

@@ -178,7 +178,7 @@ def maps_on(
         time = series_time(series)
         columns = [dim for dim in series.dims if dim != time and dim not in field.dims]
 
-    at_lag = partial(_at_lag, field, series, columns, make, options, controls)
+    at_lag = partial(_at_lag, field, series, columns, make, options, controls, fitted)
     if isinstance(lag, str) or not np.ndim(lag) or not len(lag):
         return at_lag(lag)
     if len(lag) > 2 * max(field.shape):
@@ -215,16 +215,17 @@ def _at_lag(
     make: Maker,
     options: Options,
     controls: list[xr.DataArray],
+    fitted: Options | None,
     lag: Any,
 ) -> xr.DataArray:
     lag = parse_lag(lag)
     if columns and _gaps_differ(series, columns):  # each series keeps all of its own samples
         first, *rest = columns
         each = [series.isel({first: index}) for index in range(series.sizes[first])]
-        parts = [_at_lag(field, one, rest, make, options, controls, lag) for one in each]
+        parts = [_at_lag(field, one, rest, make, options, controls, fitted, lag) for one in each]
         return _joined(parts, series[first])
 
-    pairs = pair_up(field, series, columns, lag, options, controls)
+    pairs = pair_up(field, series, columns, lag, options, controls, fitted)
     sampled = dict.fromkeys(set(series.dims) - set(columns), 0)
     template = series.transpose(*columns, ...).isel(sampled, drop=True)
     lead = _lead(field, series, columns, lag, options, controls)

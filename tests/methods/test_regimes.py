@@ -166,6 +166,30 @@ def test_composites_are_whole_means_and_the_fitted_field_has_no_test(regimes):
     assert regimes.composite(other.rename("t")).significant.mean() > 0.5
 
 
+def test_winter_composites_are_means_of_the_anomalies_of_the_whole_year():
+    regimes = eofx.fit(FIELD, 4, months="DJF").regimes(3)
+    winters = eofx.anomalies(FIELD)[WINTER]
+    expected = (winters - winters.mean("time")).groupby(regimes.labels).mean()
+    np.testing.assert_allclose(regimes.composite(FIELD), expected, atol=1e-9)
+
+
+def test_options_of_a_composite_leave_the_labels_as_they_are():
+    regimes = eofx.fit(FIELD, 4).regimes(3)
+    labels = regimes.labels.values
+    winter = regimes.composite(FIELD, months="DJF")
+    assert np.array_equal(winter["count"], np.bincount(labels[WINTER])[1:])
+    smooth = regimes.composite(FIELD, lowpass="10 days")
+    assert np.array_equal(smooth["count"], np.bincount(labels[30:-30])[1:])
+
+
+def test_ppca_finds_the_planted_states_through_gaps(tmp_path):
+    gappy = FIELD[:300].where(np.random.default_rng(0).random((300, 4, 5)) > 0.1)
+    regimes = eofx.ppca(gappy, 2, climatology="mean").regimes(3)
+    assert len(set(zip(regimes.labels.values, STATES, strict=False))) == 3
+    regimes.save(tmp_path / "regimes.nc")
+    xr.testing.assert_equal(eofx.load(tmp_path / "regimes.nc").assign(gappy), regimes.labels)
+
+
 def test_composites_of_pooled_members_with_gaps(pooled):
     runs, regimes = pooled
     found = regimes.composite(runs, climatology="mean", ensemble="shared")
