@@ -15,14 +15,9 @@ from eofx.coords import align
 from eofx.coords.decode import Field
 from eofx.coords.spans import Spacing
 from eofx.errors import InputError, concerning
-from eofx.inference.refit import (
-    Forecast,
-    Pcs,
-    Record,
-    Refit,
-    check_steps_like,
-    selection_like,
-)
+from eofx.inference.fold_view import FoldView, Forecast, Pcs
+from eofx.inference.raw_record import Record, check_steps_like, selection_like
+from eofx.inference.refit import refit
 from eofx.inference.verification import Verification, count_table, outlook
 from eofx.linalg import prediction
 from eofx.linalg.prediction import Components, Regression
@@ -235,8 +230,8 @@ def _cross_validate(
         verification = Verification(right)
         chosen = []
         for fold in all_folds:
-            ours = left.refit(fold)
-            theirs = right.refit(fold)
+            ours = refit(left, fold)
+            theirs = refit(right, fold)
             trained = _train(plan, ours, theirs)
             series = ours.project(trained.spectrum, trained.series)
             forecast = Forecast(fold.test, series, trained.solver, fold.train)
@@ -261,8 +256,8 @@ def apart(fold: Fold, left: Record, right: Record) -> Fold:
 
 
 def _model(plan: Plan, left: Record, right: Record, rows: np.ndarray, lag: int) -> Model:
-    ours = left.refit(Fold.on_all(rows), on_grid=True)
-    theirs = right.refit(Fold.on_all(rows), on_grid=True)
+    ours = refit(left, Fold.on_all(rows), on_grid=True)
+    theirs = refit(right, Fold.on_all(rows), on_grid=True)
     trained = _train(plan, ours, theirs)
     filters, loadings, _ = ours.maps(trained.spectrum, trained.series)
     responses, chances = outlook(theirs, trained.solver, trained.trials)
@@ -271,7 +266,7 @@ def _model(plan: Plan, left: Record, right: Record, rows: np.ndarray, lag: int) 
     return Model(Modes(predictor), Modes(target), lag, chances)
 
 
-def _train(plan: Plan, left: Refit, right: Refit) -> Trained:
+def _train(plan: Plan, left: FoldView, right: FoldView) -> Trained:
     """Nothing here sees a row that is held out."""
     ours, left_count = _reduced(left, plan.left)
     theirs, right_count = _reduced(right, plan.right)
@@ -288,21 +283,21 @@ def _train(plan: Plan, left: Refit, right: Refit) -> Trained:
     return Trained(counts._replace(n_modes=len(solver)), ours, series, solver, trials)
 
 
-def _reduced(refit: Refit, wanted: Truncation) -> tuple[Components, int | None]:
+def _reduced(view: FoldView, wanted: Truncation) -> tuple[Components, int | None]:
     """A field's PCs in this fold, and how many of them it keeps."""
     if isinstance(wanted, int):
-        spectrum = refit.spectrum(wanted)
+        spectrum = view.spectrum(wanted)
         return spectrum, min(wanted, len(spectrum.variances))
     if wanted == "default":
-        spectrum = refit.spectrum(pcr.MOST_PCS)
-        is_training = np.isin(np.arange(len(refit.record.samples)), refit.fold.train)
-        lattice = Lattice.of(refit.record.samples, is_training)
+        spectrum = view.spectrum(pcr.MOST_PCS)
+        is_training = np.isin(np.arange(len(view.record.samples)), view.fold.train)
+        lattice = Lattice.of(view.record.samples, is_training)
         count = pcr.default_count(spectrum.series[:, : pcr.MOST_PCS], lattice)
         return spectrum, min(count, len(spectrum.variances))
-    spectrum = refit.spectrum(None)
+    spectrum = view.spectrum(None)
     if isinstance(wanted, str):
         return spectrum, None
-    reached = np.cumsum(spectrum.variances) * refit.divisor / refit.total >= wanted
+    reached = np.cumsum(spectrum.variances) * view.divisor / view.total >= wanted
     return spectrum, min(int(np.sum(~reached)) + 1, len(reached))
 
 
@@ -337,7 +332,7 @@ def _error(plan: Plan, counts: Counts, inner: list[tuple[Pcs, Pcs]]) -> float:
     return total
 
 
-def _check_degrees_of_freedom(counts: Counts, left: Refit, right: Refit) -> None:
+def _check_degrees_of_freedom(counts: Counts, left: FoldView, right: FoldView) -> None:
     n_pcs = (counts.left_pcs or 0) + (counts.right_pcs or 0)
     n_terms = max(left.record.design.shape[1], right.record.design.shape[1])
     free = len(left.fold.train) - n_terms

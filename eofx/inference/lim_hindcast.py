@@ -14,7 +14,9 @@ from eofx.coords.decode import Field
 from eofx.coords.labels import Samples
 from eofx.errors import InputError, concerning
 from eofx.inference.cross_validation import apart, facts_of, names_of
-from eofx.inference.refit import Forecast, Pcs, Record, Refit, check_steps_like, selection_like
+from eofx.inference.fold_view import FoldView, Forecast, Pcs
+from eofx.inference.raw_record import Record, check_steps_like, selection_like
+from eofx.inference.refit import refit
 from eofx.inference.verification import Verification, count_table
 from eofx.linalg.dynamics import Dynamics
 from eofx.preprocess import ahead, two_fields
@@ -53,8 +55,8 @@ def cross_validate(
         for fold, targets in zip(all_folds, by_fold, strict=True):
             starts = [own - lead for own, lead in zip(targets, leads, strict=True)]
             with_starts = fold._replace(test=np.unique(np.concatenate([fold.test, *starts])))
-            ours = state.refit(apart(with_starts, state, judged))
-            theirs = ours if judged is state else judged.refit(ours.fold)
+            ours = refit(state, apart(with_starts, state, judged))
+            theirs = ours if judged is state else refit(judged, ours.fold)
             all_pcs = _pcs(ours, fit.n_modes)
             with concerning(f"Without the fold of {state.years[fold.test].min()}"):
                 _verify(theirs, all_pcs, lag, dict(zip(leads, targets, strict=True)), verifications)
@@ -72,7 +74,7 @@ def cross_validate(
 
 
 def _verify(
-    judged: Refit,
+    judged: FoldView,
     all_pcs: list[Pcs],
     lag: int,
     targets: dict[int, np.ndarray],
@@ -126,13 +128,13 @@ def _targets(samples: Samples, fold: Fold, lead: int) -> np.ndarray:
     return np.intersect1d(fold.test, samples.windows(-lead, 0, _marked(samples, fold.held_out)))
 
 
-def _pcs(refit: Refit, count: int) -> list[Pcs]:
+def _pcs(view: FoldView, count: int) -> list[Pcs]:
     """The leading PCs of the fold, then of blocks of its training years, which give the spread."""
-    spectrum = refit.spectrum(count)
+    spectrum = view.spectrum(count)
     series = spectrum.series[:, :count]
-    found = [Pcs(refit.fold, series, refit.project(spectrum, series), spectrum.variances[:count])]
-    inner_folds = folds.blocks(refit.record.years, refit.fold.train)
-    for fold, train, test, variances in refit.inner(spectrum, inner_folds):
+    found = [Pcs(view.fold, series, view.project(spectrum, series), spectrum.variances[:count])]
+    inner_folds = folds.blocks(view.record.years, view.fold.train)
+    for fold, train, test, variances in view.inner(spectrum, inner_folds):
         found.append(Pcs(fold, train[:, :count], test[:, :count], variances[:count]))
     return found
 

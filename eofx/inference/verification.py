@@ -12,7 +12,9 @@ import xarray as xr
 
 from eofx.blocks.matrix import PanelResult, as_slice, sweep, zero_gaps
 from eofx.coords.labels import only
-from eofx.inference.refit import Forecast, Recipe, Record, Refit, Training
+from eofx.inference.fold_view import FoldView, Forecast
+from eofx.inference.raw_record import Record
+from eofx.inference.recipe import Recipe, Training
 from eofx.preprocess.preprocessor import Pipeline
 from eofx.preprocess.steps import Scale
 from eofx.results.skill import Outlook, Persistence, Scores, Skill, labelled_forecast
@@ -53,12 +55,12 @@ class Verification:
             one._persistence_errors = np.full_like(one._errors, np.nan)
         return each
 
-    def add_persistence(self, refit: Refit, starts: np.ndarray, rows: np.ndarray) -> None:
+    def add_persistence(self, view: FoldView, starts: np.ndarray, rows: np.ndarray) -> None:
         """The yardstick: each row is forecast to have the (scaled) anomalies of its start."""
         assert self._persistence_errors is not None
         if not rows.size:
             return
-        recipe = refit.recipe
+        recipe = view.recipe
         scale = self._at_samples.only(Scale).take(rows)[0]
 
         def kernel(panel: np.ndarray, training: Training) -> dict[str, np.ndarray]:
@@ -66,17 +68,17 @@ class Verification:
             errors = recipe.apply(panel, starts, parameters) - recipe.apply(panel, rows, parameters)
             return {"errors": scale.inverse(errors, parameters)}
 
-        self._persistence_errors[rows] = refit.on_grid(kernel)["errors"]
+        self._persistence_errors[rows] = view.on_grid(kernel)["errors"]
 
-    def add(self, refit: Refit, forecast: Forecast, trials: Sequence[Forecast]) -> None:
+    def add(self, view: FoldView, forecast: Forecast, trials: Sequence[Forecast]) -> None:
         """`trials` forecast training rows from other training rows: their errors set the spread."""
         rows = forecast.rows
         if not rows.size:
             return
-        climate = Climate.of(refit, trials)
+        climate = Climate.of(view, trials)
         back = self._at_samples.take(rows)[0]
-        kernel = partial(_verified, refit.recipe, forecast, climate, self._seasons[rows], back)
-        found = refit.on_grid(kernel)
+        kernel = partial(_verified, view.recipe, forecast, climate, self._seasons[rows], back)
+        found = view.on_grid(kernel)
         self._prediction[rows] = found["prediction"]
         self._errors[rows] = found["errors"]
         self._category[rows] = found["category"]
@@ -145,10 +147,10 @@ def count_table(record: Record, folds: Sequence[Fold], **counts: Sequence[int]) 
 
 
 def outlook(
-    refit: Refit, solver: np.ndarray, trials: Sequence[Forecast]
+    view: FoldView, solver: np.ndarray, trials: Sequence[Forecast]
 ) -> tuple[np.ndarray, Outlook]:
     """The maps `solver @ anomalies`, and what turns a new forecast into probabilities."""
-    climate = Climate.of(refit, trials)
+    climate = Climate.of(view, trials)
     seasons = np.unique(climate.seasons)
 
     def kernel(_: np.ndarray, training: Training) -> dict[str, np.ndarray]:
@@ -158,7 +160,7 @@ def outlook(
             "odds": np.array([season.odds for season in each]),
         }
 
-    found = refit.on_grid(kernel)
+    found = view.on_grid(kernel)
     return found["maps"], Outlook(seasons, found["odds"])
 
 
@@ -188,9 +190,9 @@ class Climate(NamedTuple):
     baselines: Factors  # each trial's own climatology and trend, whose errors count too
 
     @classmethod
-    def of(cls, refit: Refit, trials: Sequence[Forecast]) -> Climate:
-        record = refit.record
-        train = refit.fold.train
+    def of(cls, view: FoldView, trials: Sequence[Forecast]) -> Climate:
+        record = view.record
+        train = view.fold.train
         tried = np.zeros(len(train), dtype=bool)
         baselines = []
         for trial in trials:

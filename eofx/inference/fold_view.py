@@ -1,0 +1,181 @@
+"""A field as one fold sees it: its anomalies, their PCs, and the way back to the grid."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from eofx.blocks.matrix import (
+    Matrix,
+    PanelResult,
+    gram,
+    keep_columns,
+    rmatmul,
+    sweep,
+    zero_gaps,
+)
+from eofx.inference.raw_record import Record
+from eofx.inference.recipe import Recipe
+from eofx.linalg.prediction import Components
+from eofx.linalg.svd import GRAM_BYTES, descending_eigh, truncated_svd
+from eofx.preprocess.gaps import Coverage
+from eofx.preprocess.steps import PARAMETERS
+from eofx.preprocess.weights import CellWeights
+from eofx.results.decomposition import Decomposition
+from eofx.results.projection import despite_gaps, overlaps
+from eofx.stats.folds import Fold
+
+FEW_ROWS = 128  # up to here, all PCs cost no more than the leading ones
+_FAINTEST = 1e-10  # of the total variance: a PC below it is rounding
+
+
+class Forecast(NamedTuple):
+    """Any linear forecast: its anomalies are `series @ solver @ (those of the training rows)`.
+
+    That is the way back to the grid from any reduced space.
+    """
+
+    rows: np.ndarray  # the samples that are predicted
+    series: np.ndarray  # (rows, k)
+    solver: np.ndarray  # (k, train)
+    train: np.ndarray
+
+
+class Pcs(NamedTuple):
+    """Leading PCs of a fold, with unit variance in the training rows. There may be too few."""
+
+    fold: Fold
+    train: np.ndarray  # (training rows, k)
+    test: np.ndarray  # (test rows, k); NaN where gaps leave them open
+    variances: np.ndarray  # (k,)
+
+    @property
+    def components(self) -> Components:
+        return Components(self.train, self.variances)
+
+    def forecast(self, rows: np.ndarray, predicted: np.ndarray) -> Forecast:
+        """Of the field at these samples, from one of the leading PCs."""
+        leading = self.train[:, : predicted.shape[1]]
+        solver = leading.T / np.sum(leading**2, axis=0)[:, None]
+        return Forecast(rows, predicted, solver, self.fold.train)
+
+
+@dataclass(frozen=True, eq=False)
+class FoldView:
+    """A field as one fold sees it."""
+
+    record: Record
+    fold: Fold
+    recipe: Recipe
+    matrix: Matrix  # the anomalies of the training rows
+    held_out: np.ndarray  # those of the test rows, with their gaps
+    weights: np.ndarray  # of the columns of both
+    total: float  # the weighted sum of squares of `matrix`
+    noise: float  # a squared singular value that rounding alone could make
+    fill: np.ndarray  # (rank, cells): the right factor of the gaps' estimates; NaN in cells dropped
+
+    @property
+    def divisor(self) -> int:
+        return len(self.fold.train) - 1
+
+    def pcs(self, count: int) -> Pcs:
+        """Of the training and the test rows, on the training rows' EOFs."""
+        spectrum = self.spectrum(count)
+        series = spectrum.series[:, :count]
+        test = self.project(spectrum, series)
+        return Pcs(self.fold, series, test, spectrum.variances[:count])
+
+    def spectrum(self, count: int | None) -> Components:
+        """At least `count` PCs, as far as they exist, and enough more for `inner`. None is all."""
+        n_rows = self.matrix.n_rows
+        n_columns = len(self.matrix.held)
+        most = min(n_rows, n_columns)
+        wanted = most if count is None else min(2 * count + 10, most)
+        if n_rows <= FEW_ROWS or (wanted > n_rows / 8 and n_rows <= 2 * n_columns):
+            self.matrix.work.require(GRAM_BYTES * n_rows**2, "The products of a fold's samples")
+            products = gram(self.matrix, self.weights, np.dtype(float))
+            squares, vectors = descending_eigh(products)
+        else:
+            vectors, squares, *_ = truncated_svd(self.matrix, self.weights, wanted, self.total)
+        rank = int(np.sum(squares > max(self.noise, _FAINTEST * self.total)))
+        return Components(vectors[:, :rank] * self.divisor**0.5, squares[:rank] / self.divisor)
+
+    def project(self, spectrum: Components, series: np.ndarray) -> np.ndarray:
+        """The test rows' values of these combinations of the PCs; least squares bridges gaps."""
+        filters, loadings, variances = self.maps(spectrum, series)
+        gaps = np.isnan(self.held_out) & (self.weights > 0)
+        found = overlaps(zero_gaps(self.held_out), gaps if gaps.any() else None, filters, loadings)
+        return despite_gaps(found, variances).astype(float)
+
+    def maps(self, spectrum: Components, series: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The filters that give these series, their loadings, and the variance of those."""
+        on_pcs = series.T @ spectrum.series / self.divisor
+        unwhitening = on_pcs / spectrum.variances @ spectrum.series.T / self.divisor
+        both = np.vstack([unwhitening, np.linalg.pinv(series)])
+        filters, loadings = np.split(np.nan_to_num(rmatmul(both, self.matrix, np.dtype(float))), 2)
+        return filters * self.weights, loadings, loadings**2 @ self.weights
+
+    def inner(self, spectrum: Components, inner_folds: list[Fold]) -> Iterator[Pcs]:
+        """PCs for folds within the training rows, as `stats.folds.blocks` makes them.
+
+        Climatology, trend and EOFs are fitted again, within the spectrum. Scale and gaps are not.
+        """
+        scores = spectrum.series * np.sqrt(spectrum.variances)
+        design = self.record.design
+        for fold in inner_folds:
+            train = scores[np.searchsorted(self.fold.train, fold.train)]
+            test = scores[np.searchsorted(self.fold.train, fold.test)]
+            baseline = self.record.baseline_solver(fold.train) @ train
+            train = train - design[fold.train] @ baseline
+            test = test - design[fold.test] @ baseline
+            squares, vectors = descending_eigh(train.T @ train)
+            rank = int(np.sum(squares > _FAINTEST * self.total))
+            variances = squares[:rank] / (len(train) - 1)
+            filters = vectors[:, :rank] / np.sqrt(variances)
+            yield Pcs(fold, train @ filters, test @ filters, variances)
+
+    def on_grid(self, kernel: Callable[..., dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        """Gather what `kernel(raw panel, Training)` gives for each cell."""
+        recipe = self.recipe
+
+        def on_panel(panel: np.ndarray, fill: np.ndarray) -> PanelResult:
+            kept = ~np.isnan(fill[0])
+            if not kept.any():
+                return PanelResult(kept=kept)
+            if kept.all():
+                return PanelResult(by_column=kernel(panel, recipe.completed(panel, fill)))
+            panel = keep_columns(panel, kept)
+            found = kernel(panel, recipe.completed(panel, fill[:, kept]))
+            return PanelResult(by_column=found, kept=kept)
+
+        return sweep(self.record.grid.matrix, on_panel, self.fill, label="Folds").by_column
+
+    def decomposition(
+        self, method: str, series: np.ndarray, loadings: np.ndarray, filters: np.ndarray | None
+    ) -> Decomposition:
+        """Series over the training rows and their maps, as modes. The view must be on the grid."""
+        record = self.record
+        found = self.on_grid(lambda _, training: training.parameters)
+        parameters = {name: found[name] for name in PARAMETERS if name in found}
+        used = ~np.isnan(parameters["mean"][0])
+        dtype = record.grid.matrix.dtype
+        all_rows = np.full((len(record.samples), series.shape[1]), np.nan)
+        all_rows[self.fold.train] = series
+        maps = np.where(used, loadings, np.nan).astype(dtype)
+        return Decomposition(
+            replace(record.preprocessor, parameters=parameters),
+            record.grid.space,
+            CellWeights(self.weights, used, record.weights.description),
+            Coverage(),
+            lazy=False,
+            method=method,
+            series=all_rows,
+            loadings=maps,
+            patterns=maps,
+            variances=np.nan_to_num(loadings) ** 2 @ self.weights,
+            total_variance=self.total / self.divisor,
+            filters=None if filters is None else filters.astype(dtype),
+        )
