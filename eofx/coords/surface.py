@@ -182,8 +182,8 @@ def _rectilinear(
     grid: xr.DataArray, lat: xr.Variable, lon: xr.Variable, sizes: dict[Hashable, int]
 ) -> Lattice:
     bands, widths = _stated_sizes(grid, lat, lon)
-    lats, rows = _rows(lat.values.ravel(), bands)
-    lons, columns = _columns(lon.values.ravel(), widths)
+    lats, rows = row_axis(lat.values.ravel(), bands)
+    lons, columns = column_axis(lon.values.ravel(), widths)
     row = xr.Variable(lat.dims, rows.reshape(lat.shape))
     column = xr.Variable(lon.dims, columns.reshape(lon.shape))
     cells = row * len(lons.centres) + column
@@ -194,8 +194,8 @@ def _lattice_under(lat: np.ndarray, lon: np.ndarray) -> Lattice | None:
     """Of cells that were broadcast, stacked or gathered; None if they are not such."""
     if not np.isfinite(lat + lon).all():
         return None
-    lats, rows = _rows(lat.ravel(), None)
-    lons, columns = _columns(lon.ravel(), None)
+    lats, rows = row_axis(lat.ravel(), None)
+    lons, columns = column_axis(lon.ravel(), None)
     lattice = Lattice(lats, lons, rows * len(lons.centres) + columns)
     if not area.is_lattice(rows, columns):
         return None
@@ -236,7 +236,7 @@ def _distinct(degrees: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return firsts[is_new], (np.cumsum(is_new) - 1)[inverse]
 
 
-def _rows(lat: np.ndarray, bands: np.ndarray | None) -> tuple[Axis, np.ndarray]:
+def row_axis(lat: np.ndarray, bands: np.ndarray | None) -> tuple[Axis, np.ndarray]:
     """The axis and the row of each latitude. `bands` are their areas up to a factor, if stated."""
     firsts, rows = _distinct(lat)
     centres = lat[firsts]
@@ -256,7 +256,7 @@ def _rows(lat: np.ndarray, bands: np.ndarray | None) -> tuple[Axis, np.ndarray]:
     return Axis(centres, edges[:-1], edges[1:]), rows
 
 
-def _columns(lon: np.ndarray, widths: np.ndarray | None) -> tuple[Axis, np.ndarray]:
+def column_axis(lon: np.ndarray, widths: np.ndarray | None) -> tuple[Axis, np.ndarray]:
     """The axis and the column of each longitude. `widths` are theirs up to a factor, if stated."""
     lon = (lon + SAME_DEGREES) % 360 - SAME_DEGREES  # keeps 359.9999 beside 0
     firsts, columns = _distinct(lon)

@@ -83,7 +83,7 @@ def conforming(dataset: xr.Dataset) -> xr.Dataset:
             attrs |= _axis_attributes(name, variable, attrs.get("units", ""))
         variables[name] = xr.Variable(variable.dims, values, _noted(variable.attrs, attrs))
     dataset = with_variables(dataset, variables).assign_coords(given)
-    return _with_time_bounds(dataset)
+    return _with_cell_bounds(_with_time_bounds(dataset))
 
 
 def without_false_axes(dataset: xr.Dataset) -> xr.Dataset:
@@ -224,10 +224,56 @@ def _with_time_bounds(dataset: xr.Dataset) -> xr.Dataset:
 
     edges = xr.Variable((dim, "start_end"), np.stack([start.values, end.values], axis=-1))
     numbers = as_numbers(edges, **as_numbers(time).attrs, dtype=np.dtype(float))
+    return _with_bounds(dataset, dim, numbers.values, f"{roles.START} {roles.END}")
+
+
+def _with_cell_bounds(dataset: xr.Dataset) -> xr.Dataset:
+    """For a region in two parts, as 0-30 and 320-350: CDO would let them meet half-way."""
+    for lat, lon in _axes_of_split_regions(dataset):
+        from eofx.coords import surface  # which imports SciPy's trees
+
+        for dim, axis_of in ((lat, surface.row_axis), (lon, surface.column_axis)):
+            centres = dataset.variables[dim].values.astype(float)
+            axis, places = axis_of(centres, None)
+            offsets = np.column_stack([axis.lower, axis.upper]) - axis.centres[:, None]
+            if centres[0] > centres[-1]:  # CF has bounds run as their axis does
+                offsets = offsets[:, ::-1]
+            dataset = _with_bounds(dataset, dim, centres[:, None] + offsets[places], str(dim))
+    return dataset
+
+
+def _axes_of_split_regions(dataset: xr.Dataset) -> set[tuple[Hashable, Hashable]]:
+    """The latitude and longitude axes of the grids whose outside lies between their columns."""
+    axes = {
+        dim: variable.attrs.get("standard_name")
+        for dim, variable in dataset.variables.items()
+        if variable.dims == (dim,) and variable.size > 1
+    }
+    found = set()
+    for variable in dataset.data_vars.variables.values():
+        own = {axes.get(dim): dim for dim in variable.dims}
+        if "latitude" in own and "longitude" in own:
+            found.add((own["latitude"], own["longitude"]))
+    return {
+        (lat, lon)
+        for lat, lon in found
+        if _is_monotonic(dataset[lat].values) and _is_split(dataset[lon].values)
+    }
+
+
+def _is_split(longitudes: np.ndarray) -> bool:
+    steps = np.abs(np.diff(longitudes.astype(float)))
+    across_the_seam = 360 - np.ptp(longitudes)
+    return _is_monotonic(longitudes) and steps.max() > 1.5 * max(steps.min(), across_the_seam)
+
+
+def _with_bounds(dataset: xr.Dataset, dim: Hashable, edges: np.ndarray, source: str) -> xr.Dataset:
+    """An axis with its bounds, which follow from the variables that `source` names."""
     name = f"{dim}_bnds"
-    bounds = xr.Variable(edges.dims, numbers.values, {COPY_OF: f"{roles.START} {roles.END}"})
-    linked = _noted(_given_attributes(time.attrs), _without_notes(time.attrs) | {"bounds": name})
-    return dataset.assign_coords({dim: (dim, time.values, linked), name: bounds})
+    axis = dataset.variables[dim]
+    bounds = xr.Variable((dim, "start_end"), edges, {COPY_OF: source})
+    linked = _noted(_given_attributes(axis.attrs), _without_notes(axis.attrs) | {"bounds": name})
+    return dataset.assign_coords({dim: (dim, axis.values, linked), name: bounds})
 
 
 def _without_notes(attrs: dict[str, Any]) -> dict[str, Any]:

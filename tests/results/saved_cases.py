@@ -99,6 +99,7 @@ CASES = {name: FROZEN[name][0] for name in LAYOUTS} | {
     "profile": lambda: eofx.fit(levels(units="hPa").mean(["lat", "lon"]), 2),
     "transposed": lambda: eofx.fit(TAS.transpose("lon", "time", "lat"), 2),
     "wrapped": lambda: eofx.fit(TAS.assign_coords(lon=[300.0, 330.0, 0.0, 30.0]), 2),
+    "split": lambda: eofx.fit(TAS.assign_coords(lon=[0.0, 10.0, 340.0, 350.0]), 2),
     "shuffled": lambda: eofx.fit(TAS.isel(lat=[1, 0, 2]), 2),
     "stale": lambda: eofx.fit(stale(), 2),
     "years": lambda: eofx.fit(TAS.assign_coords(time=np.arange(1900, 1960)), 2),

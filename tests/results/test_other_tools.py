@@ -31,6 +31,7 @@ CHECKED = (
     "mca_grids",
     "skill",
     "pooled_season",
+    "split",
     "stale",
     "stations_unsorted",
     "years",
@@ -216,6 +217,20 @@ def test_cdo_weights_a_grid_that_crosses_greenwich(result_and_file):
     assert_allclose(found, modes.patterns.mean("lon").values.ravel())
     areas = values_by_cdo("-gridarea", "-selname,patterns", path)
     assert_allclose(areas[:4], areas[0])
+
+
+@pytest.mark.parametrize(("first", "region"), [(0, (-40, 30)), (-180, (150, -150)), (0, (30, 10))])
+def test_cdo_weights_a_region_in_two_parts_of_the_axis(tmp_path, first, region):
+    coords = {"time": TAS.time, "lat": np.arange(70, 20, -5), "lon": first + np.arange(0, 360, 10)}
+    field = xr.DataArray(np.random.default_rng(0).normal(size=(TAS.time.size, 10, 36)), coords)
+    modes = eofx.fit(field, 2, lon=region)
+    expected = modes.patterns.weighted(np.cos(np.deg2rad(field.lat))).mean(["lat", "lon"])
+    modes.save(tmp_path / "modes.nc")
+    saved.export(tmp_path / "maps.nc", modes.patterns.rename("patterns"))
+    for path in (tmp_path / "modes.nc", tmp_path / "maps.nc"):
+        found = values_by_cdo("-fldmean", "-selname,patterns", path)
+        assert_allclose(found, expected, atol=3e-4)  # CDO's cells are bounded by great circles
+    xr.testing.assert_equal(xr.load_dataarray(tmp_path / "maps.nc"), modes.patterns)
 
 
 @pytest.mark.parametrize("kind", ["plain", "by", "extended", "table", "pressure", "season", "ppca"])
