@@ -265,3 +265,37 @@ def test_a_faulty_file_of_sites_is_refused(sites, message):
 def test_a_name_that_a_spreadsheet_made_a_number_is_pointed_out():
     with pytest.raises(eofx.InputError, match=r"'007' \(is it '7'\?\)"):
         read(TWO.replace("A", "007"), PLACES.replace("A", "7"))
+
+
+@pytest.mark.parametrize(
+    ("text", "sites", "first"),
+    [
+        ("year,A,Mo\n2000,1,4\n2001,2,6\n2002,3,5\n", "A Mo", "2000"),
+        ("year,Mo,A\n2000,4,1\n2001,16,2\n2002,5,3\n", "Mo A", "2000"),
+        ("year,Mo,Day\n2000,4,1\n2001,,2\n2002,5,3\n", "Mo Day", "2000"),
+        ("year,month,A,Day\n2000,1,1,4\n2000,2,2,9\n2000,3,3,5\n", "A Day", "2000-01-01"),
+        ("year,month,Day\n2000,1,104\n2000,2,9\n2000,3,115\n", "Day", "2000-01-01"),
+        ("year,month,Mo\n2000,1,4\n2000,2,9\n2000,3,5\n", "Mo", "2000-01-01"),
+        ("date,Day,Mo\n2000-01-01,7,4\n2000-01-02,3,9\n2000-01-03,5,5\n", "Day Mo", "2000-01-01"),
+        ("site,date,mm\nA,2000-01-01,7\nA,2000-01-02,3\nB,2000-01-01,5\n", "A B", "2000-01-01"),
+        # In the others they are parts of the time.
+        ("date,A,Day,Mo\n2000-01-15,7,15,1\n2000-02-15,3,15,2\n", "A", "2000-01-15"),
+        ("date,A,Day\n2000-03-01,7,61\n2001-03-01,3,60\n", "A", "2000-03-01"),
+        ("date,Day,A\n2000-03-05,1,7\n2000-03-07,3,9\n2000-03-08,4,2\n", "A", "2000-03-05"),
+        ("year,Mo,A\n2000,7,1\n2001,7,2\n2002,7,3\n", "A", "2000-07-01"),
+        ("year,A,Mo\n2000,1,4\n2000,2,5\n2000,3,6\n", "A", "2000-04-01"),
+        ("year,Mo,Day,A\n2000,4,30,1\n2001,5,2,2\n2002,4,28,3\n", "A", "2000-04-30"),
+    ],
+)
+def test_a_site_may_be_called_as_a_part_of_the_time(text, sites, first):
+    table = read(text)
+    assert table.site.values.tolist() == sites.split()
+    assert str(table.time.values[0])[:10] == first
+
+
+def test_a_column_that_may_be_months_or_a_site_is_refused():
+    text = "year,Mo,A\n2000,4,1\n2001,6,2\n2002,5,3\n"
+    with pytest.raises(eofx.InputError, match="months or values"):
+        read(text)
+    assert_array_equal(read(text.replace("Mo", "month")).time.dt.month, [4, 6, 5])
+    assert_array_equal(read(text.replace("Mo", "Missouri")).sel(site="Missouri"), [4, 6, 5])

@@ -15,6 +15,7 @@ MONTH = "months?|mon|mo|mm"
 DAY = "day|dd|doy"
 SEASON = "seas(?:on)?"
 SITE = r"(?:site|station|stn|lake|proxy|core|location)(?:[ _.]?(?:name|id|code|no))?|name|id|code"
+YEAR_OR_TIME = f"{YEAR}|{TIME}"
 _ANY_TIME = "|".join((TIME, YEAR, MONTH, SEASON))
 YEAR_AND_MONTHS = 13  # columns
 _GAPS_BETWEEN_NAMES = (

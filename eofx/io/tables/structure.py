@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from statistics import mode
 from typing import NamedTuple
 
 from eofx.errors import InputError
 from eofx.io.tables import headers
-from eofx.io.tables.cells import Cell, is_date, is_number, is_stamp, is_word, plain_number
+from eofx.io.tables.cells import Cell, is_blank, is_date, is_number, is_stamp, is_word, plain_number
 from eofx.io.tables.rows import SPACES, Row, split_rows
 
 _DECLARED_CODE = re.compile(
@@ -138,7 +139,7 @@ def _time_column(rows: Sequence[Row], data: Sequence[Row], width: int) -> int:
 
 def _named_as_time(rows: Sequence[Row], first: Row, width: int) -> list[int]:
     above = [row for row in rows if row.line < first.line and len(row.cells) == width]
-    pattern = f"{headers.YEAR}|{headers.TIME}"
+    pattern = headers.YEAR_OR_TIME
     return [
         i for row in above for i, name in enumerate(row.cells) if headers.is_named(pattern, name)
     ]
@@ -288,3 +289,15 @@ def _check_no_gaps(body: Sequence[Row], width: int) -> None:
                 f"has {len(row.cells)} entries where the header or other rows have {width}. "
                 f"Write NaN in gaps, or put # before the line."
             )
+
+
+def mostly(suits: Callable[[str], object], column: Column) -> bool:
+    """A faulty entry must be reported, so it must not change the column's job."""
+    counts = Counter(cell.text for cell in column.cells)
+    filled = {text: count for text, count in counts.items() if not is_blank(text)}
+    return 2 * sum(count for text, count in filled.items() if suits(text)) > sum(filled.values())
+
+
+def without(columns: Sequence[Column], taken: Sequence[Column]) -> list[Column]:
+    identities = set(map(id, taken))
+    return [column for column in columns if id(column) not in identities]
