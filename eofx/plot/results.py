@@ -70,6 +70,7 @@ class ModesPlot:
     _fit: Fit
     _word: str = "Mode"  # in titles, as in "EOF 1"
     _scree_title: str = "Explained variance"
+    _index: str = ""  # the name of a lone mode that is an index, which stands for word and number
 
     @takes_style
     def __call__(
@@ -100,7 +101,7 @@ class ModesPlot:
         """
         chosen = choose_modes(self._fit.variance_fraction, modes, _DEFAULT_MODES)
         style = pages.style_for(Style(**options), ax)
-        patterns = pattern_groups(self._fit, chosen, style, self._word)
+        patterns = self._pattern_groups(chosen, style)
         if ax is None:
             page = pages.overview(patterns, len(chosen))
         else:
@@ -147,7 +148,7 @@ class ModesPlot:
         """
         chosen = choose_modes(self._fit.variance_fraction, modes, _DEFAULT_MODES)
         style = pages.style_for(Style(**options), ax)
-        return pages.draw(pattern_groups(self._fit, chosen, style, self._word), ax, title)
+        return pages.draw(self._pattern_groups(chosen, style), ax, title)
 
     def pcs(self, modes: Choice = None, *, ax: AxesLike | None = None) -> Axes | Figure:
         """Draw the standardised PCs. Pooled members are grey, and their mean is black.
@@ -232,9 +233,16 @@ class ModesPlot:
         ax.set_ylabel(self._pc_name(chosen[1]), **text.LABEL)
         return ax
 
+    def _pattern_groups(self, chosen: list[int], style: Style) -> list[Group]:
+        patterns = pattern_groups(self._fit, chosen, style, self._word)
+        if self._index:
+            return pages.with_titles(patterns, [self._pc_name(mode) for mode in chosen])
+        return patterns
+
     def _pc_name(self, mode: int) -> str:
+        name = self._index or f"PC {mode}"
         fraction = self._fit.variance_fraction.sel(mode=mode).item()
-        return f"PC {mode} ({text.percent(fraction)})"
+        return f"{name} ({text.percent(fraction)})"
 
     def _draw_pcs(self, axes: Sequence[Axes], chosen: list[int]) -> None:
         pcs = self._fit.pcs

@@ -120,7 +120,7 @@ class ModesByLabel:
 
         Args:
             modes: A mode number or several. By default the first.
-            title: For the figure.
+            title: For the figure. By default the name of the index, if the modes are one.
             **style: As in `eofx.plot.field`.
 
         Returns:
@@ -133,6 +133,8 @@ class ModesByLabel:
         """
         from eofx.plot.results import each_label
 
+        if title is None:
+            title = self.members[0].details.get("index", "").upper() or None
         return each_label(self.patterns, modes, title=title, **style)
 
     def to_dataset(self) -> xr.Dataset:

@@ -183,7 +183,7 @@ class Modes:
         """Call it for one page of maps, PCs and scree, or use its methods for each."""
         from eofx.plot import ModesPlot
 
-        return ModesPlot(self, self._word)
+        return ModesPlot(self, self._word, _index=self.details.get("index", "").upper())
 
     def orient(
         self,

@@ -1,5 +1,6 @@
 """Indices that are later EOFs, and the modes behind any EOF index."""
 
+import matplotlib.pyplot as plt
 import numpy as np
 import oracle
 import pytest
@@ -172,3 +173,16 @@ def test_command_line(real, shared, name, key, tmp_path):
     arguments = ["index", name, str(shared / FILES[key]), "--season", "SON", "-o", str(output)]
     assert CliRunner().invoke(app, arguments).exit_code == 0
     assert_allclose(eofx.read_index(output), eofx.index(real[key], name, season="SON"), atol=2e-3)
+
+
+def test_figures_name_the_index_and_not_the_first_eof(tmp_path):
+    time = xr.date_range("1991", periods=48, freq="MS")
+    coords = {"time": time, "lat": np.arange(20, 90, 5), "lon": np.arange(120, 245, 5)}
+    slp = xr.DataArray(np.random.default_rng(0).normal(size=(48, 14, 25)), coords)
+    eofx.index_modes(slp, "npo").save(tmp_path / "npo.nc")
+    npo = eofx.load(tmp_path / "npo.nc")
+    name = f"NPO ({npo.variance_fraction.item():.1%})"
+    titles = [ax.get_title() for ax in npo.plot().axes]
+    assert sum(title.endswith(name) for title in titles) == 2  # the map and the series
+    assert eofx.index_modes(slp.expand_dims(member=2), "npo").plot().get_suptitle() == "NPO"
+    plt.close("all")
