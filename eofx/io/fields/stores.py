@@ -152,8 +152,12 @@ def _netcdf(path: Path) -> Iterator[Any]:
         file.set_auto_chartostring(False)
         try:
             yield file
-        except RuntimeError as error:
-            raise _unread(path, error) from None
+        except RuntimeError as error:  # netCDF4 has this one type for both causes, and no code
+            raise OSError(
+                f"{path} is truncated or damaged, or compressed with a filter that netCDF4 lacks "
+                f"here ({error}). Download or copy it again or, for a filter, install that and set "
+                "HDF5_PLUGIN_PATH."
+            ) from None
 
 
 def _unopened(path: Path, error: OSError) -> OSError:
@@ -165,16 +169,6 @@ def _unopened(path: Path, error: OSError) -> OSError:
         f"{path} is not a NetCDF file. Unzip or convert it, or, for a format such as GRIB, open it "
         "with xarray and use that array. eofx.read_table reads a text table of sites."
     )
-
-
-def _unread(path: Path, error: RuntimeError) -> OSError:
-    # netCDF4 gives the C library's message, and neither its code nor a type of its own.
-    if "filter" in str(error).lower():
-        return OSError(
-            f"{path} is compressed with a filter that netCDF4 lacks here ({error}). "
-            "Install it and set HDF5_PLUGIN_PATH."
-        )
-    return _damaged(path, error)
 
 
 def _damaged(path: Path, cause: object) -> OSError:
