@@ -92,19 +92,18 @@ INITIALISATION = Role(
     r"|(forecast_)?(ref(erence)?|base|indexing)_?(time|date)",
     "forecast_reference_time",
 )
+_MEMBERS = (
+    r"(ens(emble)?_?)?(members?|mem)(_id)?|ens(emble)?|number|reali[sz]ations?|runs?(_id)?|sims?"
+    r"|simulations?|variant(_label)?|ripf"
+)
+# Runs of one model under one forcing, as against models and scenarios.
+MEMBER = Role(rf"{_MEMBERS}|(?-i:M)", "realization")
 ENSEMBLE = Role(
-    r"(ens(emble)?_?)?(members?|mem)(_id)?|ens(emble)?|number|reali[sz]ations?|runs?|sims?"
-    r"|simulations?|scen(arios?)?|exp(eriments?)?(_id)?|expver|variant(_label)?|ripf"
-    r"|(models?|[ao]{0,2}gcms?|rcms?|esms?)(_?(id|name))?|(source|institution|run)_id"
+    rf"{_MEMBERS}|scen(arios?)?|exp(eriments?)?(_id)?|expver"
+    r"|(models?|[ao]{0,2}gcms?|rcms?|esms?)(_?(id|name))?|(source|institution)_id"
     r"|reanalys[ie]s|datasets?|products?|ssps?|rcps?",
     "realization",
     axis="e",
-)
-# Runs of one model under one forcing, as against models and scenarios.
-MEMBER = Role(
-    r"(ens(emble)?_?)?(members?|mem)(_id)?|ens(emble)?|number|reali[sz]ations?|runs?(_id)?|sims?"
-    r"|simulations?|variant(_label)?|ripf|(?-i:M)",
-    "realization",
 )
 TIME_OF_YEAR = Role("months?|seasons?|day_?of_?year|doy|pentad|week")
 COMPONENT = Role(r"variables?|vars?|components?|features?|series|lag")
