@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 
 from eofx.blocks.workspace import uninterrupted
-from eofx.coords import bounds, calendars, leads, roles
+from eofx.coords import bounds, calendars, grib, leads, roles
 from eofx.coords.decode import Field
 from eofx.coords.timeline import (
     Timeline,
@@ -316,7 +316,7 @@ def _at_valid_time(coords: xr.Dataset, time: Hashable, attrs: dict) -> xr.Datase
     dated = leads.with_valid_time(with_plain_dates(coords))
     if leads.unplaced(dated, time):
         return coords
-    periods = leads.mean_periods(dated, time, attrs)
+    periods = grib.mean_periods(dated, time, attrs)
     if periods is None:
         return dated
     return bounds.assign_periods(dated, roles.VALID_TIME, *periods)

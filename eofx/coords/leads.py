@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import xarray as xr
@@ -16,7 +15,7 @@ from eofx.errors import InputError
 
 Field = xr.DataArray | xr.Dataset
 
-_SHORTEST_MONTH = 28 * DAY
+_LATEST_YEAR = 9999  # above it, numbers are YYYYMM
 _FORECAST_MONTH = roles.Role("forecast_?month")
 _VALID = roles.Role(r"(valid(ity)?|verif(ication|ying)?|target)(_?(time|date|month))?")
 
@@ -55,6 +54,17 @@ def valid_name(field: Field) -> Hashable | None:
     return None
 
 
+def valid_dim(field: Field) -> Hashable | None:
+    """A dimension of valid times that stands in for the leads, beside one of starts."""
+    start = start_name(field)
+    if start not in field.dims:
+        return None
+    for dim in field.dims:
+        if roles.by_name(_VALID, dim) and roles.holds_dates(field[dim].variable):
+            return dim
+    return None
+
+
 def with_valid_time(field: F, in_years: bool = False) -> F:
     """The field with a coordinate `valid_time`, if it lacks one and its start and lead give it.
 
@@ -75,9 +85,12 @@ def with_valid_time(field: F, in_years: bool = False) -> F:
     runs_across = is_plain_lead and not set(leads.dims) <= set(starts.dims)
     if not roles.plays(roles.INITIALISATION, field, start) and not runs_across:
         return field
-    if in_years and leads.dtype.kind in "fiu" and _are_years(starts, start):
-        leads = xr.Variable(leads.dims, leads.values, {"units": "years"} | leads.attrs)
-    valid = _later(starts.to_base_variable(), start, leads.to_base_variable(), lead)
+    if _are_years(starts, start):
+        if in_years and leads.dtype.kind in "fiu":
+            leads = xr.Variable(leads.dims, leads.values, {"units": "years"} | leads.attrs)
+        if not _count_years(leads, lead):
+            return field  # nothing says in which month these forecasts start
+    valid = later(starts, start, leads, lead)
     if valid is None:
         return field
     # Bounds beside the starts would be those of the starts.
@@ -102,14 +115,15 @@ def check_same_lead(first: str, second: str = "") -> None:
         raise InputError(
             f"The forecast has {first or second}, so its dates may not be those for which it is "
             "valid. Take one lead at a time. Assign a coordinate valid_time, or call the starts "
-            "'init' and give the lead an attribute such as units='months', counting the month of "
-            "the start as 0. If the dates are the valid ones, drop the lead with .drop_vars."
+            "'init', make them dates, and give the lead an attribute such as units='months', "
+            "counting the month of the start as 0. If the dates are the valid ones, drop the lead "
+            "with .drop_vars."
         )
 
 
 def is_duration(lead: xr.Variable) -> bool:
     """Whether the lead is a fixed time, as against a count of months."""
-    return _seconds(lead) is not None
+    return in_seconds(lead) is not None
 
 
 def months_averaged(lead: xr.Variable, name: Hashable) -> tuple[int, int]:
@@ -123,50 +137,18 @@ def months_averaged(lead: xr.Variable, name: Hashable) -> tuple[int, int]:
     return int(size), 0
 
 
-def are_means_of_months(lead: xr.Variable, attrs: Mapping[Any, Any]) -> bool:
-    """Whether GRIB's steps are means, and long enough to be those of the month that they end."""
-    seconds = _seconds(lead)
-    return _is_grib_mean(attrs) and seconds is not None and seconds.min() >= _SHORTEST_MONTH
-
-
-def seconds_averaged(lead: xr.Variable, attrs: Mapping[Any, Any]) -> int:
-    """The time that each of GRIB's even steps is the mean of; 0 for anything else."""
-    seconds = _seconds(lead)
-    if not _is_grib_mean(attrs) or seconds is None or lead.size < 2 or seconds.min() <= 0:
-        return 0
-    gaps = np.diff(np.sort(seconds))
-    return 0 if np.ptp(gaps) else int(gaps[0])
-
-
-def mean_periods(
-    field: Field, dim: Hashable, attrs: Mapping[Any, Any]
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """Start and end keys of GRIB's forecast means, which are valid at the end of their period."""
-    if not _is_grib_mean(attrs) or roles.START in field.coords:
-        return None
-    if roles.time_coordinate(field, dim) != roles.VALID_TIME:
-        return None
-    lead = field.coords.variables[roles.lead_names(field)[0]]
-    valid = field.coords.variables[roles.VALID_TIME]
-    if not roles.holds_dates(valid):
-        return None
-    end = calendars.to_keys(valid.values)
-    if are_means_of_months(lead, attrs) and not (end % MONTH).any():
-        return end - MONTH, end
-    length = seconds_averaged(lead, attrs)
-    if lead.dims != (dim,) or not length:
-        return None
-    return calendars.add_seconds(end, -length, calendars.calendar_of(valid.values)), end
-
-
-def _is_grib_mean(attrs: Mapping[Any, Any]) -> bool:
-    is_mean = attrs.get("GRIB_dataType") in ("fcmean", "hcmean")
-    return is_mean or attrs.get("GRIB_stepType") == "avg" or attrs.get("GRIB_stream") == "msmm"
-
-
 def _are_years(starts: xr.Variable, name: Hashable) -> bool:
     keys = stamp_keys(xr.Variable("start", starts.values.ravel(), starts.attrs), name)
-    return not roles.holds_dates(starts) and keys is not None and not (keys % YEAR).any()
+    if keys is None or roles.holds_dates(starts):
+        return False
+    return not (keys % YEAR).any() and starts.values.max() <= _LATEST_YEAR
+
+
+def _count_years(leads: xr.Variable, name: Hashable) -> bool:
+    if _months_in_unit(leads, name) == 12:
+        return True
+    months = _months(leads, name)
+    return months is not None and not (months % 12).any()
 
 
 def _may_hold_starts(field: Field, name: Hashable) -> bool:
@@ -188,7 +170,7 @@ def _as_valid_time(field: F, stated: Hashable) -> F:
 
 def _in_words(lead: xr.Variable) -> str:
     """The values, as "[4]" or "[92] days"."""
-    seconds = _seconds(lead)
+    seconds = in_seconds(lead)
     if seconds is None:
         return str(np.unique(lead.values))
     unit, size = ("hours", HOUR) if (seconds % DAY).any() else ("days", DAY)
@@ -210,20 +192,22 @@ def _pending_lead(field: Field) -> Hashable | None:
     starts = field.coords.variables[start]
     for name in roles.lead_names(field):
         lead = field.coords.variables[name]
-        if lead.dtype.kind in "fium" and not lead.values.astype(float).any():
+        is_zero = lead.dtype.kind in "fium" and not lead.values.astype(float).any()
+        if is_zero and lead.attrs.get("units") != "seasons":  # which tells of a mean all the same
             continue
         if roles.plays(roles.INITIALISATION, field, start) or valid_name(field) is not None:
             return name
         is_cf = (
             roles.by_attributes(roles.LEAD, lead) and starts.attrs.get("standard_name") == "time"
         )
-        counts_steps = name == "step" and lead.dims == starts.dims and _seconds(lead) is None
+        counts_steps = name == "step" and lead.dims == starts.dims and in_seconds(lead) is None
         if not is_cf and not counts_steps:
             return name
     return None
 
 
-def _seconds(lead: xr.Variable) -> np.ndarray | None:
+def in_seconds(lead: xr.Variable) -> np.ndarray | None:
+    """None unless the lead is a duration."""
     if lead.dtype.kind == "m":
         return lead.values / np.timedelta64(1, "s")
     units = str(lead.attrs.get("units", ""))
@@ -251,16 +235,16 @@ def _months_in_unit(lead: xr.Variable, name: Hashable) -> float | None:
     return 3 if units == "seasons" else dates.months_in(units)  # as climpred has them
 
 
-def _later(
+def later(
     starts: xr.Variable, start: Hashable, leads: xr.Variable, lead: Hashable
 ) -> xr.Variable | None:
     """Each start plus each lead; None unless these are dates and durations."""
     sizes = dict(starts.sizes) | dict(leads.sizes)
-    starts = starts.set_dims(sizes)
-    leads = leads.set_dims(sizes)
+    starts = starts.to_base_variable().set_dims(sizes)
+    leads = leads.to_base_variable().set_dims(sizes)
     keys = stamp_keys(xr.Variable("start", starts.values.ravel(), starts.attrs), start)
     months = _months(leads, lead)
-    amount = _seconds(leads) if months is None else months
+    amount = in_seconds(leads) if months is None else months
     if keys is None or amount is None or not np.isfinite(amount).all():
         return None
     calendar = calendars.calendar_of(starts.values)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from eofx.coords import calendars, leads
+from eofx.coords import calendars, grib, leads
 from eofx.coords.calendars import DAY, MONTH
 from eofx.coords.timeline import (
     BOUNDS_SLACK,
@@ -31,10 +31,13 @@ def valid_steps(
     valid: np.ndarray,
     lead: xr.Variable,
     name: Hashable,
-    attrs: Mapping[Any, Any],
+    are_ends: bool,
     like: Timeline | None,
 ) -> ValidSteps:
-    """From dates over starts and leads. `like` lends its step where a lone lead shows none."""
+    """From dates over starts and leads, which may be the ends of means.
+
+    `like` lends its step where a lone lead shows none.
+    """
     keys = stamp_keys(xr.Variable("step", valid.ravel()), "valid_time")
     assert keys is not None
     keys = keys.reshape(valid.shape)
@@ -45,14 +48,14 @@ def valid_steps(
             "their units in days."
         )
 
-    if leads.are_means_of_months(lead, attrs):
+    if are_ends and grib.are_months_long(lead):
         # Where months differ in length, cfgrib gives each start the leads of all the others too.
         is_step = keys % MONTH == 0
         if is_step.any():
             stamps = np.where(is_step, keys - MONTH + 14 * DAY, keys)
             distinct, index = _distinct(stamps, is_step)
             return ValidSteps(_months(distinct, 1, 0, calendar), index, stamps)
-    length = leads.seconds_averaged(lead, attrs)
+    length = grib.even_spacing(lead) if are_ends else 0
     if length:
         keys = calendars.add_seconds(keys, -length // 2, calendar)
     elif leads.is_duration(lead) and _are_near_turns_of_months(keys):

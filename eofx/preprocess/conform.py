@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from eofx.blocks.workspace import uninterrupted
-from eofx.coords import decode, roles, seasons, unbounded
+from eofx.coords import decode, leads, roles, seasons, unbounded
 from eofx.coords.calendars import DAY
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, Sampling, Space, read_samples
@@ -58,7 +58,8 @@ class Like(NamedTuple):
         given = steps.timeline
         if fitted is None or given is None or self.average or not fitted.exact:
             return _samples_like(self, steps)
-        if not given.exact or given.period_length >= fitted.period_length:
+        may_be_longer = given.by_month and not given.exact
+        if may_be_longer or given.period_length >= fitted.period_length:
             return _samples_like(self, steps)
         months = fitted.season if fitted.step == "yearly" else self.months
         return choose_samples(steps, months, None)
@@ -226,7 +227,7 @@ def _sample_dims(space: Space, variables: list[Variable]) -> list[Hashable]:
 
 def time_dim(fitted: Hashable, field: xr.DataArray, extras: list[Hashable]) -> Hashable:
     """The field's time axis or, for a single step, the scalar that stamps it."""
-    for dim in (fitted, *roles.time_dims(field)):
+    for dim in (leads.valid_dim(field), fitted, *roles.time_dims(field)):
         if dim in extras:
             return dim
     stamps = [

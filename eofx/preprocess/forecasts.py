@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from eofx.coords import calendars, leads, roles, seasons, unbounded
+from eofx.coords import calendars, grib, leads, roles, seasons, unbounded
 from eofx.coords.calendars import DAY, MONTH
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, Sampling
 from eofx.coords.means import average_onto
+from eofx.coords.reforecasts import with_true_starts
 from eofx.coords.timeline import Timeline, bounds_coordinates, stamp_keys, with_plain_dates
 from eofx.coords.valid_steps import valid_steps
 from eofx.errors import InputError
@@ -41,6 +42,7 @@ def with_valid_time(preprocessor: Preprocessor, field: Any) -> Field:
     fitted = preprocessor.samples.timeline
     if not isinstance(field, xr.DataArray | xr.Dataset) or fitted is None:
         return field
+    field = with_true_starts(field)
     if not roles.lead_names(field) and _says_it_is_a_forecast(field):
         field = field.assign_coords({dim: range(field.sizes[dim]) for dim in lead_dims(field)})
     if not roles.lead_names(field) and not fitted.lead:
@@ -93,6 +95,37 @@ def is_analysis(field: Field, axes: Axes) -> bool:
     return not lead.ndim and leads.is_duration(lead.variable) and not lead.values.astype(float)
 
 
+def lead_tells_period(preprocessor: Preprocessor, field: Field, axes: Axes) -> bool:
+    """Whether one lead says what its steps are means of, where the spacing of starts would not."""
+    if roles.START in field.coords:
+        return False
+    months, _ = leads.months_averaged(field[axes.lead].variable, axes.lead)
+    if months != 1:
+        return 1 < months < 12
+    valid = calendars.to_keys(field[axes.valid].values.ravel())
+    are_years_apart = valid.size > 1 and np.ptp(valid // MONTH % 12) == 0
+    return bool(are_years_apart and preprocessor.samples.require_dates().step == "monthly")
+
+
+def dim_of_records(preprocessor: Preprocessor, field: Field, axes: Axes) -> Hashable:
+    """That of leads if the starts are as close together as the fitted steps, or else of starts."""
+    first_lead = field[axes.valid].isel({axes.lead_dim: 0})
+    starts = np.sort(calendars.to_keys(first_lead.values))
+    fitted = np.sort(preprocessor.samples.require_dates().stamps)
+    if starts.size > 1 and np.median(np.diff(starts)) < 1.5 * np.median(np.diff(fitted)):
+        return axes.lead_dim
+    return axes.start_dim
+
+
+def along_lead(field: Field) -> Field:
+    """One forecast that lies along its valid times, as CF has it, with its leads as the axis."""
+    names = [name for name in roles.lead_names(field) if field[name].ndim == 1]
+    start = leads.start_name(field)
+    if not names or lead_dims(field) or start is None or field[start].ndim:
+        return field
+    return field.swap_dims({field[names[0]].dims[0]: names[0]})
+
+
 class Cases(NamedTuple):
     """The samples that one member has: a forecast from one start, of one period."""
 
@@ -131,7 +164,7 @@ class Forecast:
         sizes = dict(zip(last, samples.shape[-2:], strict=True))
         stamps = first[axes.valid].variable.to_base_variable().set_dims(sizes).values
         lead = first[axes.lead].variable
-        steps = valid_steps(stamps, lead, axes.lead, first.attrs, like.of_lone_step)
+        steps = valid_steps(stamps, lead, axes.lead, _are_ends(first), like.of_lone_step)
         cases = _cases(like, steps.timeline, steps.places)
 
         reading = Sampling.of(np.unique(cases.leads.steps))
@@ -192,8 +225,19 @@ class Forecast:
         labels = labels.drop_vars([self.axes.valid, roles.VALID_TIME], errors="ignore")
         result = result.assign_coords(labels.coords).transpose(*self.dims, "mode")
         if result[roles.VALID_TIME].ndim == 1 and len(places) == valid.size:
-            return self._with_bounds(result, places)
-        return result
+            result = self._with_bounds(result, places)
+        return self._like_a_record(result, valid)
+
+    def _like_a_record(self, result: xr.DataArray, valid: np.ndarray) -> xr.DataArray:
+        """With time in order, as the last of the samples: the starts, or the leads of only one."""
+        time = self.axes.start_dim
+        keys = self.starts
+        if time not in self.dims:
+            time = self.axes.lead_dim
+            keys = valid[0]
+        if time not in self.dims:
+            return result
+        return result.isel({time: np.argsort(keys, kind="stable")}).transpose(..., time, "mode")
 
     def _leads(self) -> tuple[xr.Dataset, np.ndarray, np.ndarray]:
         """The labels of the result, each case's place among its leads, and its valid times."""
@@ -239,6 +283,20 @@ class Forecast:
         result = result.assign_coords(bounds)
         result.encoding[roles.AS_BOUNDED] = True
         return result
+
+
+def _are_ends(field: xr.DataArray) -> bool:
+    """Whether the valid times are the ends of means."""
+    if grib.ends_its_means(field, field.attrs):
+        return True
+    if grib.may_end_months(field, field.attrs):
+        raise InputError(
+            "The steps lead to the first days of months, and may stand for those or, as in GRIB's "
+            "monthly means, for the months before. For GRIB's, set the attribute "
+            "GRIB_dataType='fcmean', which arithmetic may have dropped. Otherwise count the steps "
+            "in months, with the attribute units='months'."
+        )
+    return False
 
 
 def _cases(like: Like, steps: Timeline, index: np.ndarray) -> Cases:

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
+from eofx.coords import leads, roles
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples
 from eofx.coords.locate import AnotherGridError
 from eofx.coords.timeline import Timeline
-from eofx.errors import Advice, InputError, argument, selecting_one
+from eofx.errors import Advice, InputError, argument
 from eofx.preprocess import forecasts
 from eofx.preprocess.conform import UNAVERAGED, conform, regridded, with_steps_of
 from eofx.preprocess.filters import as_filtered, filter_attrs, is_internal
@@ -60,13 +61,20 @@ class Projector:
     def _by_kind(self, field: Field, options: ProjectionOptions) -> xr.DataArray:
         fitted = self._fitted(options)
         dating = fitted.without_baseline() if options.anomalies else fitted
+        _check_has_leads(field, options)
         field = forecasts.with_valid_time(dating, field)
+        if _has_hindcast(options):
+            field = forecasts.along_lead(field)
         axes = forecasts.axes_of(fitted, field)
-        if axes is not None and self._keeps_leads(field, axes, options):
-            return self._forecast(field, axes, options)
+        if axes is not None and not self._needs_record(options):
+            has_leads = axes.lead_dim in field.dims or _has_hindcast(options)
+            if has_leads or forecasts.lead_tells_period(fitted, field, axes):
+                return self._forecast(field, axes, options)
+        elif axes is not None and {axes.start_dim, axes.lead_dim} <= set(field.dims):
+            return self._records(field, axes, options)
         if not options.uses_fitted and axes is None:
-            for dim in forecasts.lead_dims(field):
-                return self._each_lead(field, dim, options)
+            for dim in forecasts.lead_dims(field):  # undated ones have a climatology each too
+                return self._each(field, dim, options)
         if _lacks_other_months(fitted, options):
             return self._all_months(field, options)
         return self._record(field, options)
@@ -91,34 +99,40 @@ class Projector:
         prepared = prepare_forecast(fitted, forecast, self._used, options)
         return forecast.label(self._values(prepared, options))
 
-    def _keeps_leads(self, field: Field, axes: Axes, options: ProjectionOptions) -> bool:
-        """One lead is a record over the starts, and one start can be a record over the leads."""
-        needs_record = self.domain.in_sequence or self.fit.preprocessor.options.needs_neighbours
-        has_hindcast = options.reference is not None and forecasts.lead_dims(options.reference)
-        if axes.lead_dim not in field.dims and not has_hindcast:
-            return False
-        if not (needs_record or options.as_record):
-            return True
-        if axes.start_dim in field.dims and axes.lead_dim in field.dims:
+    def _needs_record(self, options: ProjectionOptions) -> bool:
+        uses_neighbours = self.domain.in_sequence or self.fit.preprocessor.options.needs_neighbours
+        return uses_neighbours or options.as_record
+
+    def _records(self, field: Field, axes: Axes, options: ProjectionOptions) -> xr.DataArray:
+        """Each lead is a record over the starts, or each start is one over the leads."""
+        dim = forecasts.dim_of_records(self._fitted(options), field, axes)
+        if dim == axes.start_dim and not options.uses_fitted:
             raise InputError(
-                "These modes take each step with its neighbours, and so need one record. Project "
-                "one start at a time, as with ",
-                selecting_one(axes.start_dim),
+                "These modes take each start as a record of its own, which does not show the "
+                "drift. Subtract the mean over the starts from the forecasts, and pass ",
+                AS_ANOMALIES,
                 ".",
             )
-        return False
+        pcs = self._each(field, dim, options)
+        others = [name for name in field.dims if name in pcs.dims and name != axes.start_dim]
+        return pcs.transpose(*others, ..., "mode")
 
-    def _each_lead(self, field: Field, dim: Hashable, options: ProjectionOptions) -> xr.DataArray:
-        """Leads that add nothing to the dates still have a climatology each."""
+    def _each(self, field: Field, dim: Hashable, options: ProjectionOptions) -> xr.DataArray:
+        """One record for each label of `dim`."""
         reference = options.reference
         each = []
         for number, label in enumerate(field[dim].values):
             if reference is not None and dim in reference.dims:
                 options = replace(options, climatology=reference.sel({dim: label}))
-            each.append(self._record(field.isel({dim: number}), options))
-        unlabelled = [pcs.drop_vars([dim], errors="ignore") for pcs in each]
-        joined = xr.concat(unlabelled, field[dim].reset_coords(drop=True), join="exact")
-        return joined.transpose(*(name for name in field.dims if name in joined.dims), ...)
+            pcs = self._record(field.isel({dim: number}), options)
+            each.append(pcs.drop_vars([dim], errors="ignore"))
+        labels = field[dim].reset_coords(drop=True)
+        joined = xr.concat(each, labels, coords="different", compat="equals", join="outer")
+        if roles.START in joined.coords and joined[roles.START].ndim > 1:
+            joined = joined.drop_vars([roles.START, roles.END])
+        time = each[0].dims[-2:-1]
+        others = [name for name in field.dims if name in joined.dims and name not in time]
+        return joined.transpose(*others, ...)
 
     def _all_months(self, field: Field, options: ProjectionOptions) -> xr.DataArray:
         """The climatology of the other months is the field's, over the years of the fitted one.
@@ -166,9 +180,12 @@ class Projector:
         if not np.isin(wanted.start, given.start).all():
             raise self._not_covered()
         pcs = pcs.reshape(-1, len(given), self.fit.n_modes)[:, np.isin(given.start, wanted.start)]
-        apart = np.abs(np.nanmean(pcs, axis=(0, 1)) - np.nanmean(series, axis=(0, 1))).max()
-        if apart > _SAME_CLIMATE:
-            raise _no_other_months("and the field has another climate than the fitted one")
+        apart = np.abs(np.nanmean(pcs, axis=(0, 1)) - np.nanmean(series, axis=(0, 1)))
+        if apart.max() > _SAME_CLIMATE:
+            raise _no_other_months(
+                f"and the field has another climate than the fitted one: the mean of its PC "
+                f"{self.fit.numbers[apart.argmax()]} is {apart.max():.2g} off"
+            )
 
     def _not_covered(self) -> InputError:
         years = self._climatology_steps()[0].describe()
@@ -183,6 +200,23 @@ class Projector:
     @property
     def _used(self) -> np.ndarray:
         return self.domain.weights.used
+
+
+def _has_hindcast(options: ProjectionOptions) -> bool:
+    return options.reference is not None and bool(forecasts.lead_dims(options.reference))
+
+
+def _check_has_leads(field: Field, options: ProjectionOptions) -> None:
+    """The source of a drift must tell its leads apart."""
+    source = field if options.uses_own else options.reference
+    if not isinstance(source, xr.DataArray | xr.Dataset):
+        return
+    dim = leads.valid_dim(source)
+    if dim is not None and source.sizes[leads.start_name(source)] > 1:
+        raise InputError(
+            f"The drift is that of each lead, and the forecasts lie along {dim!r}. Give them along "
+            "their leads, as cfgrib does with time_dims=('time', 'forecastMonth')."
+        )
 
 
 def _same_periods(first: Samples, second: Samples) -> tuple[np.ndarray, np.ndarray]:

@@ -807,7 +807,7 @@ ELSEWHERE = {
     "preprocess/test_real_values.py": ["screening._dilution_refusal"],
     "results/test_forecasts.py": [
         *("drift._check_enough_years", "forecasts._no_whole_mean", "projector._forecast"),
-        "projector._keeps_leads",
+        "projector._records",
     ],
     "results/test_other_climates.py": [
         *("finer_steps.for_steps", "projector._no_other_months", "projector._check_applicable"),
