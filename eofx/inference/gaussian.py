@@ -28,14 +28,15 @@ class Cloud(NamedTuple):
     """A vector autoregression about a moving mean.
 
     About that mean, each draw has exactly the data's covariance in each season. That of the data
-    is known, so to let it scatter would only blunt a test.
+    is known, so to let it scatter would only blunt a test. For pooled members this holds of the
+    ensemble mean and of the departures from it apart, as a strong mean looks like clusters.
     """
 
     mean: np.ndarray  # (rows, series), for the rows that have data
     lattice: Lattice
     terms: np.ndarray  # (rows, terms), orthonormal: the seasons' means and the trend
     seasons: list[np.ndarray]  # the rows of each
-    roots: list[np.ndarray]  # of each season's sums of products of departures from the mean
+    roots: list[list[np.ndarray]]  # of the sums of products in each season's `_parts`
     response: np.ndarray  # (frequencies, series, series): from white noise to the series
     shared: np.ndarray  # (series,): the share of the variance that pooled members have in common
     order: int
@@ -50,7 +51,8 @@ class Cloud(NamedTuple):
         terms = _terms(samples, valid, seasons, lattice.ordered)
         departures = _without(terms, present)
         mean = present - departures
-        roots = [_power(departures[rows].T @ departures[rows], 0.5) for rows in seasons]
+        parts = [_parts(departures[rows], lattice.step[rows]) for rows in seasons]
+        roots = [[_power(part.T @ part, 0.5) for part in own] for own in parts]
         shared = shared_by_members(departures, lattice.step).clip(0, 1)
 
         def cloud_of(model: _Autoregression) -> Cloud:
@@ -71,17 +73,23 @@ class Cloud(NamedTuple):
         # pass for clustered. The same fit to noise tells by how much.
         first_guess = cloud_of(model)
         random = np.random.default_rng(0)
-        refits = [_autoregression(first_guess._noise(random), lagged) for _ in range(_N_REFITS)]
+        trials = [first_guess._noise(random) for _ in range(_N_REFITS)]
+        if max(map(len, parts)) > 1:  # to match an ensemble mean, with its few rows, costs more
+            trials = [first_guess._with_covariance(noise) for noise in trials]
+        refits = [_autoregression(noise, lagged) for noise in trials]
         bias = np.mean([refit.coefficients for refit in refits], axis=0) - model.coefficients
         return cloud_of(model._replace(coefficients=model.coefficients - bias))
 
     def draw(self, random: np.random.Generator) -> np.ndarray:
         """(rows, series)."""
-        noise = self._noise(random)
-        for rows, root in zip(self.seasons, self.roots, strict=True):
-            own = noise[rows]
-            noise[rows] = own @ (_power(own.T @ own, -0.5) @ root)
-        return self.mean + noise
+        return self.mean + self._with_covariance(self._noise(random))
+
+    def _with_covariance(self, noise: np.ndarray) -> np.ndarray:
+        """Overwrite the noise, so that it has the data's."""
+        for rows, roots in zip(self.seasons, self.roots, strict=True):
+            parts = _parts(noise[rows], self.lattice.step[rows])
+            noise[rows] = sum(map(_matched, parts, roots))
+        return noise
 
     def _noise(self, random: np.random.Generator) -> np.ndarray:
         """It runs on through gaps, is seen where the data are, and loses what they lost."""
@@ -111,6 +119,21 @@ def _seasons(month: np.ndarray, n_series: int) -> list[np.ndarray]:
         if min(map(len, groups)) >= _ROWS_PER_TERM * n_series:
             return groups
     return [np.arange(len(month))]
+
+
+def _parts(series: np.ndarray, step: np.ndarray) -> list[np.ndarray]:
+    """The ensemble mean and the rest, or the whole if either has too few rows for a covariance."""
+    _, which, counts = np.unique(step, return_inverse=True, return_counts=True)
+    if min(len(counts), len(step) - len(counts)) < _ROWS_PER_TERM * series.shape[1]:
+        return [series]
+    sums = np.transpose([np.bincount(which, column) for column in series.T])
+    means = (sums / counts[:, None])[which]
+    return [means, series - means]
+
+
+def _matched(series: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """With the sums of products whose root is given."""
+    return series @ (_power(series.T @ series, -0.5) @ root)
 
 
 def _terms(

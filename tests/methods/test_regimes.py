@@ -269,6 +269,18 @@ def test_surrogates_keep_covariance_memory_and_breaks():
     assert np.abs(lagged(draws, after_summer, 1).mean(axis=0)).max() < 0.15
 
 
+def test_surrogates_of_members_have_the_covariance_of_their_mean():
+    random = np.random.default_rng(0)
+    common = red(random, 180)
+    runs = xr.concat([table(common + red(random, 180)) for _ in range(4)], "member")
+    fit = decomposition_of(eofx.fit(runs, dim=("member", "time"), climatology=None))
+    cloud = Cloud.like(fit.series, fit.samples)
+    departures = np.array([cloud.draw(random), fit.series]) - cloud.mean
+    means = departures.reshape(2, 4, 180, 3).mean(axis=1)
+    np.testing.assert_allclose(*(means.mT @ means), atol=1e-8)
+    np.testing.assert_allclose(*(departures.mT @ departures), atol=1e-8)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["red", "seasons", "trend"])
 def test_gaussian_clouds_seldom_pass_for_regimes(kind):
