@@ -127,6 +127,19 @@ def elapsed(samples: Samples, span: str) -> np.ndarray:
     return (seconds - seconds.min()) / length
 
 
+def steps_apart(samples: Samples, rows: np.ndarray) -> np.ndarray:
+    """How many steps each of these rows lies after the one before; inf for a member's first."""
+    if samples.timeline is None:
+        distances = np.abs(np.diff(samples.position))
+        distances = distances / np.median(distances)
+    else:
+        distances = np.abs(np.diff(elapsed(samples, "1 step")))
+    follows = samples.contiguous()[1 : samples.n_steps]
+    numbers = np.r_[0, np.cumsum(np.where(follows, 1, np.rint(distances).clip(1)))]
+    members, steps = np.divmod(rows, samples.n_steps)
+    return np.r_[np.inf, np.where(np.diff(members), np.inf, np.diff(numbers[steps]))]
+
+
 def in_time(span: str | None, samples: Samples) -> str | None:
     """A span of the record's steps as one of months, days or hours."""
     if span is None or "step" not in span or samples.timeline is None:

@@ -2,54 +2,128 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from eofx.blocks.matrix import as_slice, strips
+from eofx.blocks.matrix import TINY, as_slice, strips
 from eofx.coords.labels import Samples
-from eofx.inference.noise import red_noise
+from eofx.coords.spans import in_steps, steps_apart
+from eofx.inference.noise import COEFFICIENTS, matching_coefficients, red_noise
+from eofx.preprocess.filters import Filter, band_weights, resolves
 from eofx.preprocess.preprocessor import Pipeline
 from eofx.preprocess.steps import Baseline
 from eofx.results.decomposition import Decomposition
 from eofx.stats.autocorrelation import lag_one
-from eofx.stats.ratios import Criterion, SignalFraction, largest_ratios
+from eofx.stats.ratios import (
+    Forms,
+    LagOne,
+    LowFrequency,
+    Persistence,
+    SignalFraction,
+    largest_ratios,
+)
 
 N_DRAWS = 199
 _VALUES_AT_A_TIME = 2**19
 _FEWEST_COLUMNS = 100  # red noise is made row by row, which is slow for fewer
 _ENOUGH_ROWS = 2000  # the scatter of further members follows from the root of their number
-_LONGEST_MEMORY = 0.995  # of AR(1) noise, as its coefficient
+_TRIAL_VALUES = 50_000  # for each coefficient, to tell what lag-1 autocorrelation it gives
+_MOST_MEMORY = 1 - 1e-6  # as a correlation
 _FEWEST_YEARS = 8  # for shifts by whole years to differ enough
 
 
-def of_red_noise(
-    fit: Decomposition, n_pcs: int, criterion_at: Callable[[np.ndarray], Criterion]
-) -> np.ndarray:
-    """(draws, ranks), for independent AR(1) series with the lag-1 autocorrelations of the PCs.
+class _Source(NamedTuple):
+    """AR(1) series at some of a fit's rows, through its filter, climatology and trend."""
 
-    `criterion_at` takes the rows that are valid. Filtered PCs are no such noise, and get NaN.
+    contiguous: np.ndarray  # of the steps that are drawn, which include those in short gaps
+    places: np.ndarray  # of the rows among those
+    weights: np.ndarray  # of the filter
+    baseline: Pipeline
+
+    @classmethod
+    def at(cls, fit: Decomposition, rows: np.ndarray, reach: float) -> _Source:
+        """Memory lasts across gaps of up to `reach` steps."""
+        weights = _filter_weights(fit)
+        half = len(weights) // 2
+        apart = steps_apart(fit.samples, rows)
+        afresh = apart > reach
+        places = np.cumsum(np.where(afresh, len(weights), apart), dtype=int) - half - 1
+        contiguous = np.ones(places[-1] + half + 1, dtype=bool)
+        contiguous[places[afresh] - half] = False
+        baseline = fit.preprocessor.of_anomalies().at(fit.samples).only(Baseline)
+        return cls(contiguous, places, weights, baseline.take(rows)[0])
+
+    def draw(self, random: np.random.Generator, coefficients: np.ndarray) -> np.ndarray:
+        noise = red_noise(random, self.contiguous, coefficients)
+        if len(self.weights) == 1:
+            return self.baseline.fit(noise[as_slice(self.places)])[0]
+        complete = np.ones(len(self.places), dtype=bool)
+        filtered = Filter(self.weights, self.places, complete, len(noise)).transform(noise, {})
+        return self.baseline.fit(filtered)[0]
+
+
+def of_red_noise(
+    fit: Decomposition, n_pcs: int, criterion: LowFrequency | Persistence
+) -> np.ndarray:
+    """(draws, ranks), for any mixture of AR(1) series that has the PCs' memory at lag 1.
+
+    PCs mix long and short memories, which a rotation parts again. So the memories are not those
+    of the PCs, but of their combinations from the largest lag-1 autocorrelation to the smallest.
     """
-    if fit.preprocessor.options.needs_neighbours:
+    contiguous = fit.samples.contiguous(fit.valid)
+    if contiguous.sum() <= n_pcs:  # too few neighbours to tell the memory from
         return np.full((N_DRAWS, n_pcs), np.nan)
     valid, share = _rows_to_draw(fit)
     rows = np.flatnonzero(valid)
-    contiguous = fit.samples.contiguous(valid)[rows]
-    steps = fit.preprocessor.of_anomalies().at(fit.samples).only(Baseline).take(rows)[0]
-    criterion = criterion_at(valid)
+    criterion = replace(criterion, valid=valid)
+    lag = LagOne(contiguous & valid)
+    source = _Source.at(fit, rows, criterion.reach)
     random = np.random.default_rng(0)
-    coefficients = _coefficients(fit, n_pcs, steps, contiguous, random)
+    pcs = fit.series[:, :n_pcs] - np.nanmean(fit.series[:, :n_pcs], axis=0)
+    observed = largest_ratios(*LagOne(contiguous).forms(pcs))[0]
+    coefficients = _coefficients(observed, source, contiguous[rows], share, random)
 
-    parts = []
-    width = max(_VALUES_AT_A_TIME // len(rows), _FEWEST_COLUMNS)
+    wanted, memories = [], []
+    width = max(_VALUES_AT_A_TIME // len(source.contiguous), _FEWEST_COLUMNS)
     for draws in strips(N_DRAWS, width // n_pcs + 1):
         n_draws = len(range(N_DRAWS)[draws])
-        noise, _ = steps.fit(red_noise(random, contiguous, np.tile(coefficients, n_draws)))
+        noise = source.draw(random, np.tile(coefficients, n_draws))
         series = np.zeros((n_draws, rows[-1] + 1, n_pcs), noise.dtype)
         series[:, rows] = noise.reshape(len(rows), n_draws, n_pcs).swapaxes(0, 1)
-        parts.append(criterion.forms(series))
+        wanted.append(criterion.forms(series))
+        memories.append(lag.forms(series))
+    return _given_memory(_ratios(wanted, share), _ratios(memories, share), observed)
+
+
+def _ratios(parts: list[Forms], share: float) -> np.ndarray:
     forms = [np.concatenate(each) for each in zip(*parts, strict=True)]
     return largest_ratios(*(_with_less_scatter(form, share) for form in forms))[0]
+
+
+def _given_memory(ratios: np.ndarray, memories: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """As if each draw had the observed lag-1 autocorrelation at each rank, by regression on it.
+
+    Chance moves both together. Left in, it would count twice: in the coefficients and in the draws.
+    """
+    memories = np.arctanh(memories.clip(-_MOST_MEMORY, _MOST_MEMORY))
+    observed = np.arctanh(observed.clip(-_MOST_MEMORY, _MOST_MEMORY))
+    departures = memories - memories.mean(axis=0)
+    slopes = np.sum(departures * ratios, axis=0) / np.sum(departures**2, axis=0).clip(TINY)
+    return ratios + slopes * (observed - memories)
+
+
+def _filter_weights(fit: Decomposition) -> np.ndarray:
+    """The fit's filter, as far as the samples resolve it: they may be means of finer steps."""
+
+    def period(span: str | None) -> float | None:
+        if span is None or not resolves(span, fit.samples):
+            return None
+        return in_steps(span, fit.samples)
+
+    options = fit.preprocessor.options
+    return band_weights(period(options.lowpass), period(options.highpass), fit.samples)
 
 
 def _rows_to_draw(fit: Decomposition) -> tuple[np.ndarray, float]:
@@ -69,20 +143,19 @@ def _with_less_scatter(forms: np.ndarray, share: float) -> np.ndarray:
 
 
 def _coefficients(
-    fit: Decomposition,
-    n_pcs: int,
-    steps: Pipeline,
+    observed: np.ndarray,
+    source: _Source,
     contiguous: np.ndarray,
+    share: float,
     random: np.random.Generator,
 ) -> np.ndarray:
-    """Means and trends take some memory with them, which a trial measures and restores."""
-    pcs = fit.series[:, :n_pcs] - np.nanmean(fit.series[:, :n_pcs], axis=0)
-    observed = lag_one(pcs, fit.samples.contiguous(fit.valid))
-    observed = observed.clip(-_LONGEST_MEMORY, _LONGEST_MEMORY)
-    n_trials = _VALUES_AT_A_TIME // (len(contiguous) * n_pcs) + 10
-    noise, _ = steps.fit(red_noise(random, contiguous, np.tile(observed, n_trials)))
-    found = lag_one(noise - noise.mean(axis=0), contiguous).reshape(n_trials, n_pcs).mean(axis=0)
-    return (2 * observed - found).clip(-_LONGEST_MEMORY, _LONGEST_MEMORY)
+    """Filters, means and trends change the memory, and sampling scatters it. Trials undo both."""
+    n_trials = _TRIAL_VALUES // len(contiguous) + 4
+    noise = source.draw(random, np.repeat(COEFFICIENTS, n_trials))
+    found = lag_one(noise - noise.mean(axis=0), contiguous).reshape(len(COEFFICIENTS), n_trials)
+    # Each product of two series adds half as much scatter as that of one with itself.
+    variances = share * found.var(axis=1, ddof=1) * (len(observed) + 1) / 2
+    return matching_coefficients(observed, np.ones(len(observed)), found.mean(axis=1), variances)
 
 
 def of_shifted_members(

@@ -14,7 +14,7 @@ from eofx.preprocess.steps import Scale
 from eofx.stats.autocorrelation import lag_one
 
 _SLOW_SHARES = (0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8)  # those that are tried
-_COEFFICIENTS = np.tanh(np.linspace(-1.5, 3, 16))  # likewise
+COEFFICIENTS = np.tanh(np.linspace(-1.5, 3, 16))  # likewise
 _LAGS = 0.25  # of the record, over which memories are compared
 _EVIDENT = 2  # standard errors, for the data to have more memory than AR(1) noise
 _TRIAL_VALUES = 200_000
@@ -184,11 +184,11 @@ def _slow_coefficient(record: Record, autocorrelation: np.ndarray) -> float:
     from scipy.optimize import nnls
 
     n_trials = _TRIAL_VALUES // len(record.rows) // 4 + 1
-    noise = Noise(record, np.repeat(_COEFFICIENTS, n_trials)).anomalies()
-    shapes = _autocorrelations(noise).reshape(-1, len(_COEFFICIENTS), n_trials).mean(axis=2)
-    pairs = combinations(range(len(_COEFFICIENTS)), 2)
+    noise = Noise(record, np.repeat(COEFFICIENTS, n_trials)).anomalies()
+    shapes = _autocorrelations(noise).reshape(-1, len(COEFFICIENTS), n_trials).mean(axis=2)
+    pairs = combinations(range(len(COEFFICIENTS)), 2)
     _, slower = min(pairs, key=lambda pair: nnls(shapes[:, pair], autocorrelation)[1])
-    return _COEFFICIENTS[slower]
+    return COEFFICIENTS[slower]
 
 
 def _filtered(record: Record, noise: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
@@ -213,7 +213,7 @@ def _ar1_coefficients(
     contiguous = record.contiguous
     if not contiguous.any():
         return np.zeros(len(observed))
-    grid = _COEFFICIENTS
+    grid = COEFFICIENTS
     n_trials = max(20_000 // len(contiguous), 4)
     truth = np.repeat(grid, n_trials)
     noise = Noise(record, truth, slow=slow).draw(np.random.default_rng(0))
@@ -227,10 +227,19 @@ def _ar1_coefficients(
         later = np.flatnonzero(contiguous)
         chance = np.mean(noise[later - 1] * (noise[later] - truth * noise[later - 1]), axis=0)
         expected -= chance.reshape(found.shape).mean(axis=1)
-    expected = np.maximum.accumulate(expected)
+    return matching_coefficients(observed, weights, expected, found.var(axis=1, ddof=1))
 
+
+def matching_coefficients(
+    observed: np.ndarray, weights: np.ndarray, expected: np.ndarray, variances: np.ndarray
+) -> np.ndarray:
+    """The AR(1) coefficients behind lag-1 autocorrelations, without their scatter by chance.
+
+    `expected` and `variances` are those of the estimate, for each of `COEFFICIENTS`.
+    """
+    expected = np.maximum.accumulate(expected)
     mean = np.average(observed, weights=weights)
     spread = np.average((observed - mean) ** 2, weights=weights)
-    scatter = np.average(np.interp(observed, expected, found.var(axis=1, ddof=1)), weights=weights)
+    scatter = np.average(np.interp(observed, expected, variances), weights=weights)
     real_share = np.sqrt(1 - scatter / spread) if spread > scatter else 0
-    return np.interp(mean + real_share * (observed - mean), expected, grid)
+    return np.interp(mean + real_share * (observed - mean), expected, COEFFICIENTS)

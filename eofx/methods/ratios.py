@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,10 +12,11 @@ import xarray as xr
 
 from eofx import validation
 from eofx.coords.labels import Samples
-from eofx.coords.spans import in_steps, parse_span, step_units
+from eofx.coords.spans import in_steps, parse_span, step_units, steps_apart
 from eofx.errors import InputError, argument
 from eofx.inference import chance_ratios
-from eofx.preprocess.filters import lowpass_weights, resolves
+from eofx.preprocess.ensembles import check_same_steps
+from eofx.preprocess.filters import band_weights, resolves
 from eofx.preprocess.internal import members_dim, rows_by_member
 from eofx.results import summary
 from eofx.results.decomposition import Decomposition
@@ -26,56 +28,71 @@ from eofx.stats.ratios import (
     Persistence,
     SignalFraction,
     largest_ratios,
-    runs_of,
 )
 
 if TYPE_CHECKING:
     from eofx.plot import ModesPlot
 
 _LEAST_IN_RUNS = 0.5  # the share of the samples that a filter must be able to run on
-_LEAST_PAIRS = 0.25  # for each sample, at the last lag
 _NO_SIGNAL = 1e-6  # a signal fraction that only rounding gives
 _LEAST_VARIANCE = 1e-6  # of a combination of PCs, in the samples that count
-_NOISE = {
-    "noise_ratio": "median ratio of noise at this rank",
-    "noise_threshold": "ratio that noise exceeds at this rank with probability 0.05",
-}
+_RED_NOISE = "a mixture of AR(1) series with the lag-1 memory of the PCs"
+
+
+@dataclass(frozen=True, eq=False)
+class _Noise:
+    """The draws can cost more than the fit, so they wait until they are asked for."""
+
+    draw: Callable[[], np.ndarray]  # gives (draws, ranks)
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        return chance_ratios.median_and_threshold(self.draw())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RatioModes(Modes):
     """The result of `low_frequency`, `signal_to_noise` and `persistent`: largest `ratio` first."""
 
-    _ratio: xr.DataArray  # with its attributes, and the ratios of noise as coordinates
+    _ratios: np.ndarray  # by rank
+    _attrs: dict[str, str]  # of the ratio; the comment tells what the noise is
+    _noise: _Noise | np.ndarray  # or its levels, from a file
+    _ranks: np.ndarray  # of each mode
 
     _kind = "ratio"
 
     @property
     def ratio(self) -> xr.DataArray:
         """What each series makes largest, among those uncorrelated with the ones before."""
-        return self._ratio.reset_coords(drop=True).copy()
+        return self._fit.over_modes(self._ratios[self._ranks], "ratio").assign_attrs(self._attrs)
 
     @property
     def noise_ratio(self) -> xr.DataArray:
         """The median ratio that noise alone gives at each rank, from as many PCs and samples."""
-        return self._ratio["noise_ratio"].reset_coords(drop=True).copy()
+        return self._noise_level(0, "noise_ratio", "median ratio of noise at this rank")
 
     @property
     def noise_threshold(self) -> xr.DataArray:
         """The ratio that noise alone exceeds at each rank, one time in twenty."""
-        return self._ratio["noise_threshold"].reset_coords(drop=True).copy()
+        meaning = "ratio that noise exceeds at this rank with probability 0.05"
+        return self._noise_level(1, "noise_threshold", meaning)
+
+    def _noise_level(self, which: int, name: str, meaning: str) -> xr.DataArray:
+        levels = self._noise.levels if isinstance(self._noise, _Noise) else self._noise
+        level = self._fit.over_modes(levels[which, self._ranks], name)
+        return level.assign_attrs(long_name=meaning, units=self._attrs["units"])
 
     @property
     def plot(self) -> ModesPlot:
         """Call it for one page of maps, series and ratios, or use its methods for each."""
         from eofx.plot.ratios import RatioPlot
 
-        title = self._ratio.attrs["long_name"].capitalize()
+        title = self._attrs["long_name"].capitalize()
         return RatioPlot(self, f"{self.method.capitalize()} mode", title)
 
     def _summary(self) -> Summary:
         title, facts, table = super()._summary()
-        attrs = self._ratio.attrs
+        attrs = self._attrs
         units = "" if attrs["units"] == "1" else f", in {attrs['units']}"
         facts = facts | {"ratio": attrs["long_name"] + units, "noise": attrs["comment"]}
         columns = {
@@ -89,8 +106,7 @@ class RatioModes(Modes):
         return Summary(title, facts, table.drop(columns="eigenvalue"))
 
     def _reordered(self, order: np.ndarray) -> Self:
-        ratio = self._ratio.isel(mode=order).assign_coords(mode=np.arange(1, len(order) + 1))
-        return replace(self, _ratio=ratio)
+        return replace(self, _ranks=self._ranks[order])
 
     def _own_variables(self) -> dict[str, xr.Variable]:
         each = (self.ratio, self.noise_ratio, self.noise_threshold)
@@ -100,7 +116,8 @@ class RatioModes(Modes):
     def _read_own(cls, fit: Decomposition, dataset: xr.Dataset) -> tuple:
         ratio = dataset["ratio"]
         attrs = {name: ratio.attrs[name] for name in ("long_name", "units", "comment")}
-        return (_labelled(fit, ratio.values, [dataset[name].values for name in _NOISE], attrs),)
+        levels = np.array([dataset["noise_ratio"].values, dataset["noise_threshold"].values])
+        return ratio.values, attrs, levels, np.arange(fit.n_modes)
 
 
 def low_frequency(self: Modes, cutoff: str, n_modes: int | None = None) -> RatioModes:
@@ -134,25 +151,20 @@ def low_frequency(self: Modes, cutoff: str, n_modes: int | None = None) -> Ratio
             f"cutoff={cutoff!r} is {period:.3g} of the record's steps, so all that they resolve "
             "is slow. Give a span of more than two steps."
         )
-    if period > fit.samples.n_steps:
-        raise _runs_too_short(fit, f"A cut-off of {cutoff}", period)
-    weights = lowpass_weights(period, fit.samples)
-
-    def criterion_at(valid: np.ndarray) -> LowFrequency:
-        # In a run shorter than the cut-off, fast changes cannot be told from slow ones.
-        return LowFrequency(runs_of(fit.samples, valid, shortest=period), weights)
-
-    criterion = criterion_at(fit.valid)
-    n_used = sum(rows.size for rows in criterion.runs)
-    if n_used < _LEAST_IN_RUNS * fit.n_samples:
-        raise _runs_too_short(fit, f"A cut-off of {cutoff}", period)
+    if period > _longest_record(fit):
+        raise _runs_too_short(f"A cut-off of {cutoff}", period, "longer than the record")
+    weights = band_weights(period, None, fit.samples)
+    criterion = LowFrequency(fit.samples, fit.valid, period, weights)
+    if criterion.n_used < _LEAST_IN_RUNS * fit.n_samples:
+        why = "and most samples lie in shorter stretches, between gaps of over a third of that"
+        raise _runs_too_short(f"A cut-off of {cutoff}", period, why)
     details: dict[str, Any] = {"cutoff": cutoff}
-    if n_used < fit.n_samples:
-        details["samples_in_long_runs"] = n_used
+    if criterion.n_used < fit.n_samples:
+        details["samples_in_long_runs"] = criterion.n_used
     rotated, ratios = _rotated(fit, n_pcs, criterion, "low-frequency", details)
-    chance = chance_ratios.of_red_noise(fit, n_pcs, criterion_at)
-    attrs = {"long_name": "low-frequency share of variance", "units": "1"}
-    return _result(rotated, ratios, chance, attrs | {"comment": _red_noise_in_words(chance)})
+    attrs = {"long_name": "low-frequency share of variance", "units": "1", "comment": _RED_NOISE}
+    noise = _Noise(partial(chance_ratios.of_red_noise, fit, n_pcs, criterion))
+    return RatioModes(rotated, ratios, attrs, noise, np.arange(n_pcs))
 
 
 def signal_to_noise(self: Modes, dim: Hashable = None, n_modes: int | None = None) -> RatioModes:
@@ -198,10 +210,10 @@ def signal_to_noise(self: Modes, dim: Hashable = None, n_modes: int | None = Non
             "The mean of the members is zero at every step: it was removed before the fit. Fit "
             "the members as they were run."
         )
-    chance = chance_ratios.of_shifted_members(rotated.series, ratios, criterion, fit.samples)
-    noise = "the same members, each shifted in time at random"
-    attrs = {"long_name": "signal fraction", "units": "1", "comment": noise}
-    return _result(rotated, ratios, chance, attrs)
+    comment = "the same members, each shifted in time at random"
+    attrs = {"long_name": "signal fraction", "units": "1", "comment": comment}
+    draw = partial(chance_ratios.of_shifted_members, rotated.series, ratios, criterion, fit.samples)
+    return RatioModes(rotated, ratios, attrs, _Noise(draw), np.arange(n_pcs))
 
 
 def persistent(self: Modes, max_lag: str, n_modes: int | None = None) -> RatioModes:
@@ -233,17 +245,17 @@ def persistent(self: Modes, max_lag: str, n_modes: int | None = None) -> RatioMo
             f"max_lag={max_lag!r} is {steps:.3g} of the record's steps. Give one step at least."
         )
     last_lag = round(steps)
-
-    def criterion_at(valid: np.ndarray) -> Persistence:
-        return Persistence(runs_of(fit.samples, valid), last_lag)
-
-    criterion = criterion_at(fit.valid)
-    if last_lag >= fit.samples.n_steps or criterion.n_pairs[-1] < _LEAST_PAIRS * fit.n_samples:
-        raise _runs_too_short(fit, f"A lag of {max_lag}", last_lag)
+    if last_lag >= _longest_record(fit):
+        raise _runs_too_short(f"A lag of {max_lag}", last_lag, "longer than the record")
+    criterion = Persistence(fit.samples, fit.valid, last_lag)
+    if not criterion.has_last_lag:
+        why = "and under a quarter of the samples have another that much later"
+        raise _runs_too_short(f"A lag of {max_lag}", last_lag, why)
     rotated, ratios = _rotated(fit, n_pcs, criterion, "persistent", {"max_lag": max_lag})
-    chance = chance_ratios.of_red_noise(fit, n_pcs, criterion_at)
-    attrs = {"long_name": "decorrelation time", "units": step_units(fit.samples)}
-    return _result(rotated, ratios, chance, attrs | {"comment": _red_noise_in_words(chance)})
+    units = step_units(fit.samples)
+    attrs = {"long_name": "decorrelation time", "units": units, "comment": _RED_NOISE}
+    noise = _Noise(partial(chance_ratios.of_red_noise, fit, n_pcs, criterion))
+    return RatioModes(rotated, ratios, attrs, noise, np.arange(n_pcs))
 
 
 def _rotated(
@@ -272,21 +284,6 @@ def _rotated(
         details={**fit.details, **details, "PCs_in_use": in_use},
     )
     return rotated.with_default_signs(), ratios
-
-
-def _result(fit: Decomposition, ratios: np.ndarray, chance: np.ndarray, attrs: dict) -> RatioModes:
-    noise = chance_ratios.median_and_threshold(chance)
-    return RatioModes(fit, _labelled(fit, ratios, list(noise), attrs))
-
-
-def _labelled(
-    fit: Decomposition, ratios: np.ndarray, noise: list[np.ndarray], attrs: dict
-) -> xr.DataArray:
-    coords = {
-        name: ("mode", values, {"long_name": meaning, "units": attrs["units"]})
-        for (name, meaning), values in zip(_NOISE.items(), noise, strict=True)
-    }
-    return fit.over_modes(ratios, "ratio").assign_coords(coords).assign_attrs(attrs)
 
 
 def _leading(fit: Decomposition, n_modes: int | None) -> int:
@@ -333,20 +330,24 @@ def _check_keeps_signal(fit: Decomposition) -> None:
             argument("ensemble", "shared"),
             " to remove only the common trend.",
         )
+    if options.ensemble == "separate":
+        present = fit.valid.reshape(-1, fit.samples.n_steps)
+        present = present[present.any(axis=1)]
+        if options.base_period is not None:
+            first, last = options.base_period
+            year = fit.samples.require_dates(argument("base_period")).year
+            present = present[:, (year >= first) & (year <= last)]
+        check_same_steps(present)
 
 
-def _runs_too_short(fit: Decomposition, subject: str, n_steps: float) -> InputError:
+def _longest_record(fit: Decomposition) -> float:
+    """In steps, with those that have no sample."""
+    return 1 + steps_apart(fit.samples, np.arange(fit.samples.n_steps))[1:].sum()
+
+
+def _runs_too_short(subject: str, n_steps: float, why: str) -> InputError:
     return InputError(
-        f"{subject} is {n_steps:.4g} steps, and the samples have at most "
-        f"{fit.samples.longest_run(fit.valid)} in a row, or few such runs: nothing reaches across "
-        "gaps, summers or members. Give a shorter span or, to go from one winter to the next, "
-        "fit their means with ",
-        argument("season"),
-        ".",
+        f"{subject} is {n_steps:.4g} steps, {why}. Give a shorter span. In a record of some "
+        "months of each year, give one that lies well within a season, or three whole years or "
+        "more."
     )
-
-
-def _red_noise_in_words(chance: np.ndarray) -> str:
-    if np.isnan(chance).all():
-        return "not known for filtered PCs"
-    return "AR(1) series with the lag-1 autocorrelations of the PCs"

@@ -226,6 +226,23 @@ def check_not_stacked(samples: Samples) -> None:
     )
 
 
+def check_same_steps(present: np.ndarray) -> None:
+    """`present` is (members, steps), over those that each one's own baseline is fitted to."""
+    present = present[:, present.any(axis=0)]
+    if present.size and present.mean(axis=1).min() < _SAME_STEPS:
+        raise InputError(
+            "The members differ in climate and in length, so their own climatologies or trends "
+            "would hold different parts of the forced change. Fit with years that all members "
+            "cover as ",
+            argument("base_period"),
+            ", and no ",
+            argument("detrend"),
+            ". If they have one climate, pass ",
+            argument("climatology", None),
+            ".",
+        )
+
+
 class Survey(NamedTuple):
     """Compares the members' climatologies in several periods of the record.
 
@@ -271,18 +288,7 @@ class Survey(NamedTuple):
         present = present[present.any(axis=1)]
         if self.baseline.trend is None:
             present = present[:, np.concatenate(self.periods)]
-        if present[:, present.any(axis=0)].mean(axis=1).min() < _SAME_STEPS:
-            raise InputError(
-                "The members differ in climate and in length, so their own climatologies or "
-                "trends would hold different parts of the forced change. Give years that all "
-                "members cover as ",
-                argument("base_period"),
-                ", and no ",
-                argument("detrend"),
-                ". If they have one climate, pass ",
-                argument("climatology", None),
-                ".",
-            )
+        check_same_steps(present)
 
     def finds_difference(self, raw: Matrix, space: Space, wanted: np.ndarray) -> bool:
         """In any variable. The values are in memory or in scratch, so no file is read again."""

@@ -49,9 +49,7 @@ class Filter:
             )
         half = _half_width(shortest, longest, record)
         _check_fits(half, record)
-        weights = _lanczos(shortest, half)
-        if longest is not None:
-            weights -= _lanczos(longest, half)
+        weights = band_weights(shortest, longest, record)
         complete = np.zeros(len(record), dtype=bool)
         complete[record.windows(-half, half)] = True
         return cls(weights, np.arange(len(record)), complete, len(record))
@@ -186,9 +184,15 @@ def resolves(span: str, record: Samples) -> bool:
     return in_steps(span, record) > _NYQUIST
 
 
-def lowpass_weights(period: float, record: Samples) -> np.ndarray:
-    """Those of the filter that `lowpass` stands for, with its period in steps."""
-    return _lanczos(period, _half_width(period, None, record))
+def band_weights(shortest: float | None, longest: float | None, record: Samples) -> np.ndarray:
+    """Those that keep the periods between these, in steps. None leaves that side open."""
+    if shortest is None and longest is None:
+        return np.ones(1)
+    half = _half_width(shortest, longest, record)
+    weights = _lanczos(shortest, half)
+    if longest is not None:
+        weights -= _lanczos(longest, half)
+    return weights
 
 
 def _cut_off(name: str, span: str | None, record: Samples) -> float | None:

@@ -795,7 +795,7 @@ ELSEWHERE = {
     "methods/test_hilbert.py": ["hilbert._check_resolved"],
     "methods/test_lim.py": ["dynamics._check_stable"],
     "methods/test_ratios.py": [
-        *("ratios._members", "ratios._check_keeps_signal", "ratios._runs_too_short"),
+        *("ratios._members", "ratios._check_keeps_signal"),
     ],
     "plot/test_overlays.py": ["overlays._position"],
     "preprocess/test_codes.py": ["screening._refusal", "data_matrix._check_not_remnant"],

@@ -1,5 +1,7 @@
 """`low_frequency`, `signal_to_noise` and `persistent`, against their papers' recipes in NumPy."""
 
+import pickle
+
 import matplotlib.pyplot as plt
 import numpy as np
 import oracle
@@ -35,7 +37,7 @@ def forced(n_members=4, n=100, strength=1.0, n_sites=30):
 
 RUNS = forced()[0]
 UNEQUAL = RUNS.where(RUNS.time.dt.year < xr.DataArray([2000, 1990, 1970, 1950], dims="member"))
-UNEQUAL[0, 40] = np.nan
+UNEQUAL[0, 30:41] = np.nan
 DAYS = red(np.random.default_rng(1), 1, 2200, 0.7, 8, "D")[0]
 
 
@@ -168,10 +170,83 @@ def test_the_order_of_steps_and_a_fit_for_each_member_change_nothing():
     np.testing.assert_allclose(each.ratio[1], expected, atol=1e-9)
 
 
-def test_filtered_pcs_are_not_judged_against_unfiltered_noise():
-    modes = RUNS[0].eof.fit(3, lowpass="4 years").persistent("10 years")
+def gappy(case):
+    """A fit, the month of each of its samples from the first, and its PCs."""
+    months = red(np.random.default_rng(2), 1, 360, 0.8, 8, "MS")[0]
+    if case == "winters":
+        fit = months.eof.fit(4, months="DJF")
+    else:
+        fit = months.where(np.arange(360)[:, None] % 50 != 20 + np.zeros(8)).eof.fit(4)
+    pcs = fit.pcs.dropna("time")
+    places = (12 * pcs.time.dt.year + pcs.time.dt.month).values
+    return fit, places - places[0], pcs.values
+
+
+@pytest.mark.parametrize("case", ["winters", "missing months"])
+def test_low_frequency_reaches_over_short_gaps(case):
+    fit, places, pcs = gappy(case)
+    line = np.polynomial.polynomial.polyval(places, np.polyfit(places, pcs, 1)[::-1]).T
+    mirrored = np.r_[-1 - places, places, 2 * places[-1] + 1 - places]
+    lags = places[:, None] - mirrored
+    weights = np.sinc(2 * lags / 60) * np.sinc(lags / 61) * (np.abs(lags) <= 60)
+    slow = line + weights @ np.tile(pcs - line, (3, 1)) / weights.sum(axis=1, keepdims=True)
+    assert_solves(fit.low_frequency("5 years"), fit, np.cov(slow.T), np.cov(pcs.T))
+
+
+@pytest.mark.parametrize("case", ["winters", "missing months"])
+def test_persistent_pairs_steps_across_gaps(case):
+    fit, places, pcs = gappy(case)
+    lags, lagged = [], []
+    for lag in range(25):
+        later, earlier = np.nonzero(places[:, None] - places == lag)
+        if later.size:
+            products = pcs[earlier].T @ pcs[later]
+            lags.append(lag)
+            lagged.append((products + products.T) / 2 / (len(later) - 1))
+    assert_solves(fit.persistent("2 years"), fit, np.trapezoid(lagged, lags, axis=0), lagged[0])
+
+
+def test_a_lone_sample_between_gaps_does_not_count():
+    months = red(np.random.default_rng(2), 1, 360, 0.8, 8, "MS")[0]
+    months[100:119] = months[120:139] = np.nan
+    modes = months.eof.fit(4).low_frequency("5 years")
+    assert "samples in long runs 321" in " ".join(repr(modes).split())
+    assert modes.ratio[0] < 0.7
+
+
+def test_noise_is_drawn_only_when_asked_for(monkeypatch):
+    from eofx.inference import chance_ratios
+
+    fit = RUNS[0].eof.fit(3)
+    expected = fit.persistent("10 years").noise_threshold
+    with monkeypatch.context() as patch:
+        patch.delattr(chance_ratios, "red_noise")
+        modes = fit.persistent("10 years").orient(like={1: RUNS[0, :, 0]})
+        assert modes.ratio[0] > 0
+    xr.testing.assert_identical(pickle.loads(pickle.dumps(modes)).noise_threshold, expected)
+
+
+def test_noise_is_filtered_as_the_fit_was():
+    runs = red(np.random.default_rng(3), 9, 300, 0)
+    each = [run.eof.fit(5, lowpass="5 years").low_frequency("10 years") for run in runs]
+    found = np.median([modes.ratio for modes in each], axis=0)
+    noise = np.median([modes.noise_ratio for modes in each], axis=0)
+    np.testing.assert_allclose(noise, found, atol=0.04)
+
+
+def test_noise_is_unknown_without_neighbouring_steps():
+    modes = oracle.field(360).eof.fit(3, months=[1, 3, 6]).low_frequency("5 years")
     assert modes.noise_threshold.isnull().all()
-    assert "not known for filtered PCs" in repr(modes)
+    assert "noise 95 %" not in repr(modes)
+
+
+def test_own_climatologies_of_different_years_do_not_pass_for_noise():
+    runs = UNEQUAL + xr.DataArray([0, 5, -5, 0], dims="member")
+    with pytest.raises(eofx.InputError, match="base_period="):
+        runs.eof.fit(dim=POOLED).signal_to_noise()
+    found = runs.eof.fit(30, dim=POOLED, base_period=(1900, 1929)).signal_to_noise()
+    expected = UNEQUAL.eof.fit(30, dim=POOLED, ensemble="shared").signal_to_noise()
+    np.testing.assert_allclose(found.ratio[0], expected.ratio[0], atol=0.02)
 
 
 def test_a_fit_that_lost_its_signal_is_refused():
@@ -194,9 +269,14 @@ def test_a_fit_that_lost_its_signal_is_refused():
 def test_spans_that_the_record_cannot_hold_are_refused():
     months = oracle.field(360)
     winters = months.eof.fit(3, months="DJF")
+    with pytest.raises(eofx.InputError, match=r"shorter stretches.*three whole years"):
+        winters.low_frequency("1 year")
+    with pytest.raises(eofx.InputError, match=r"under a quarter.*three whole years"):
+        winters.persistent("6 months")
     for call in (winters.low_frequency, winters.persistent):
-        with pytest.raises(eofx.InputError, match=r"at most 3 in a row.*season="):
-            call("5 years")
+        assert call("3 years").ratio[0] > 0
+        with pytest.raises(eofx.InputError, match="longer than the record"):
+            call("40 years")
     means = months.eof.fit(3, season="DJF")
     assert means.persistent("5 years").ratio.units == "years"
     assert 0 < means.low_frequency("5 years").ratio[0] < 1
@@ -259,3 +339,16 @@ def test_noise_exceeds_its_threshold_about_one_time_in_twenty(method, n_members,
     of_median, of_threshold = np.mean(above, axis=0)
     assert 0.25 < of_median < 0.7
     assert of_threshold < 0.12
+
+
+@pytest.mark.slow
+def test_a_mixture_of_long_and_short_memories_is_noise():
+    random = np.random.default_rng(0)
+    above = []
+    for _ in range(30):
+        sites = [red(random, 1, 100, memory, 1)[0] for memory in np.linspace(0, 0.9, 10)]
+        modes = xr.concat(sites, "site").eof.fit(10).low_frequency("10 years")
+        above.append(modes.ratio.values[0] > [modes.noise_ratio[0], modes.noise_threshold[0]])
+    of_median, of_threshold = np.mean(above, axis=0)
+    assert 0.2 < of_median < 0.8
+    assert of_threshold < 0.15
