@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -45,16 +44,6 @@ class SelectiveReader(ABC):
         # Not fancy=False: dask then stops passing slices on to the reader.
         meta = np.empty((0,) * self.ndim, self.dtype)
         return dask.array.from_array(self, self.chunks, name=self.name, meta=meta)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class DerivedReader(SelectiveReader):
-    """Changes what another reads, so that a later selection still reaches the files."""
-
-    name: str
-    chunks: tuple[tuple[int, ...], ...]
-    dtype: np.dtype
-    reader: SelectiveReader
 
 
 def reader_of(array: Any) -> SelectiveReader | None:
