@@ -185,15 +185,20 @@ def gram(matrix: Matrix, weights: np.ndarray, dtype: np.dtype | None = None) -> 
     precision = matrix.dtype if dtype is None else dtype
 
     def kernel(panel: np.ndarray, roots: np.ndarray) -> PanelResult:
-        n_rows, n_columns = panel.shape
-        roots = roots.astype(np.finfo(precision).dtype)
-        total = np.zeros((n_rows, n_rows), precision)
-        for strip in strips(n_columns, _GRAM_STRIP):
-            weighted = np.multiply(panel[:, strip], roots[strip], dtype=precision)
-            total += weighted @ adjoint(weighted)
-        return PanelResult(total)
+        return PanelResult(panel_gram(panel, roots, precision))
 
     return sweep(matrix, kernel, np.sqrt(weights)).total
+
+
+def panel_gram(panel: np.ndarray, roots: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """One panel's part of `gram`, from the roots of its weights."""
+    n_rows, n_columns = panel.shape
+    roots = roots.astype(np.finfo(dtype).dtype)
+    total = np.zeros((n_rows, n_rows), dtype)
+    for strip in strips(n_columns, _GRAM_STRIP):
+        weighted = np.multiply(panel[:, strip], roots[strip], dtype=dtype)
+        total += weighted @ adjoint(weighted)
+    return total
 
 
 def column_gram(matrix: Matrix, dtype: np.dtype) -> np.ndarray:

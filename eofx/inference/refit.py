@@ -16,6 +16,7 @@ from eofx.blocks.derived import derived
 from eofx.blocks.matrix import (
     PanelResult,
     keep_columns,
+    panel_gram,
     sum_of_squares,
     sweep,
     to_array,
@@ -116,12 +117,13 @@ def _refit_by_products(record: Record, fold: Fold, recipe: Recipe) -> FoldView:
 
     def kernel(panel: np.ndarray, weights: np.ndarray) -> PanelResult:
         values, _, parameters = recipe.completed(panel)
-        roots = np.sqrt(weights)
-        train = values * roots  # in double precision
-        test = recipe.apply(panel, fold.test, parameters) * roots
-        return PanelResult((train @ train.T, train @ test.T, weights @ _rounding(parameters) ** 2))
+        both = np.vstack([values, recipe.apply(panel, fold.test, parameters)])
+        products = panel_gram(both, np.sqrt(weights), np.dtype(float))
+        return PanelResult((products[:n_train], weights @ _rounding(parameters) ** 2))
 
-    products, with_test, noise = sweep(raw, kernel, record.grid.weights, label="Folds").total
+    with_all, noise = sweep(raw, kernel, record.grid.weights, label="Folds").total
+    products = with_all[:, :n_train]
+    with_test = with_all[:, n_train:]
     total = float(np.trace(products))
     _check_varies(total)
     factor = np.linalg.cholesky(products + RIDGE * total * np.eye(n_train))

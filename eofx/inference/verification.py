@@ -268,9 +268,12 @@ def _verified(
         rows = seasons == number
         chances = season.odds.probabilities(expected[rows])
         happened = skill.categories(observed[rows], season.terciles.bounds)
-        ours = skill.ranked_probability_score(np.cumsum(chances[:2], axis=0), happened)
+        below, _, above = chances
+        ours = skill.ranked_probability_score((below, 1 - above), happened)
         reference = skill.ranked_probability_score(season.terciles.shares, happened)
-        ranked_scores += np.where(np.isnan(ours), 0, [ours, reference]).sum(axis=1)
+        is_scored = ~np.isnan(ours)
+        ranked_scores[0] += ours.sum(axis=0, where=is_scored)
+        ranked_scores[1] += reference.sum(axis=0, where=is_scored)
         probability[:, rows] = chances
         category[rows] = happened
     return {

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from eofx.blocks.matrix import TINY, sum_of_squares, zero_gaps
+from eofx.blocks.matrix import TINY, strips, sum_of_squares, zero_gaps
 from eofx.coords.labels import Samples
 
 CATEGORIES = ("below", "normal", "above")
 _THIRDS = np.array([[1], [2]]) / 3
 _RAREST = 0.01  # a category that no year has shown is not impossible
+_SORTED_VALUES = 2**14  # at a time, so that they stay in cache
 _TIE = 1e-4  # of the range: values so close to a tercile are equal to it but for rounding
 
 
@@ -26,9 +28,7 @@ class Terciles(NamedTuple):
     @classmethod
     def of(cls, climate: np.ndarray) -> Terciles:
         """At the ranks (n + 1) / 3 and 2 (n + 1) / 3, so that a new value is as likely in each."""
-        by_cell = climate.T.copy()  # values that lie together sort faster
-        by_cell.sort()  # NaN goes last
-        ordered = by_cell.T
+        ordered = _sorted(climate)
         counts: np.ndarray | int = len(climate)
         present = climate
         if np.isnan(ordered[-1]).any():
@@ -129,7 +129,7 @@ def categories(observed: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(observed + bounds[0]), np.nan, category)
 
 
-def ranked_probability_score(cumulative: np.ndarray, category: np.ndarray) -> np.ndarray:
+def ranked_probability_score(cumulative: Iterable[np.ndarray], category: np.ndarray) -> np.ndarray:
     """The squared errors of the probabilities of lying below each tercile (Epstein 1969)."""
     below, not_above = cumulative
     score = (below - (category < 0)) ** 2 + (not_above - (category <= 0)) ** 2
@@ -153,6 +153,15 @@ def correlation(predicted: np.ndarray, observed: np.ndarray) -> np.ndarray:
     second = _centred(observed, present)
     sizes = np.sqrt(np.sum(first**2, axis=0)) * np.sqrt(np.sum(second**2, axis=0))
     return _ratio(np.sum(first * second, axis=0), sizes).clip(-1, 1)
+
+
+def _sorted(values: np.ndarray) -> np.ndarray:
+    """Each column, with NaN last. Values that lie together sort faster, and so do few at a time."""
+    by_cell = np.empty(values.shape[::-1], values.dtype)
+    for cells in strips(len(by_cell), _SORTED_VALUES // len(values) + 1):
+        by_cell[cells] = values[:, cells].T
+        by_cell[cells].sort()
+    return by_cell.T
 
 
 def _centred(values: np.ndarray, present: np.ndarray) -> np.ndarray:
