@@ -53,6 +53,11 @@ _WHERE_TO_FIND = {
     "of mca",
     "cross_validate": "Each fold repeats the analysis, which mca, cca and rda can. Call it on "
     "their result, before any rotation",
+    **dict.fromkeys(
+        ("probability", "probabilities", "predict_proba"),
+        "Those need the errors of a cross-validation. Call "
+        "cross_validate(left, right).predict(field), and take its .probability",
+    ),
 }
 
 
@@ -213,6 +218,8 @@ class Coupled:
         max_memory: Size = None,
     ) -> Field:
         """The right field that least squares expects from a left one.
+
+        For tercile probabilities too, call `cross_validate(left, right).predict(field)`.
 
         Args:
             field: Raw values like the left field's, as for `Modes.project`.
