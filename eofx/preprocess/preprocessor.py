@@ -254,7 +254,18 @@ class Preprocessor:
         """The degrees of freedom of the climatology, or at least the mean, and the trend."""
         n_trend_terms = max(self.n_terms("trend"), self.n_terms("sample_trend"))
         n_slopes = max(n_trend_terms - self.n_baselines, 0)
-        return max(self.n_terms("climatology"), 1) + n_slopes
+        return max(self._n_cycle_terms, 1) + n_slopes
+
+    @property
+    def _n_cycle_terms(self) -> int:
+        """Those that the samples pay for: summers lose one mean, if twelve months were fitted."""
+        n_fitted = self.n_terms("climatology")
+        timeline = self.samples.timeline
+        if not self.whole_record or timeline is None:
+            return n_fitted
+        if self.cycle.kind == "harmonic" and not timeline.by_month:
+            return n_fitted
+        return min(n_fitted, self.n_baselines * len(np.unique(timeline.month)))
 
     @property
     def n_baselines(self) -> int:
