@@ -54,6 +54,7 @@ class Like(NamedTuple):
         return replace(fitted, step="daily", stride=DAY).at(fitted.stamps)
 
     def samples(self, steps: Samples) -> tuple[Sampling, Samples]:
+        _check_lone_step(self, steps)
         fitted = self.timeline
         given = steps.timeline
         if fitted is None or given is None or self.average or not fitted.exact:
@@ -274,6 +275,21 @@ def _record_like(preprocessor: Preprocessor, steps: Samples) -> tuple[Sampling, 
         f"neighbours, and the field has {given.step} steps at another spacing. Give steps like "
         "the fitted ones, for all months."
     )
+
+
+def _check_lone_step(like: Like, steps: Samples) -> None:
+    """Where the fit made the seasons, the latest step of its raw field is not one of them."""
+    given = steps.timeline
+    if like.season is None or given is None or steps.n_steps > 1:
+        return
+    if given.step == "yearly" and not given.exact:
+        name = seasons.months_name(like.season)
+        raise InputError(
+            f"The fit is of {name} means, and one step without bounds may be a month or a day. "
+            "Give all steps of the season or, if this is their mean, say so with ",
+            stating_means_of(name),
+            ".",
+        )
 
 
 def _samples_like(like: Like, steps: Samples) -> tuple[Sampling, Samples]:

@@ -790,7 +790,11 @@ ELSEWHERE = {
     "cli/test_fixes.py": ["groups._outer_dims", "significance._check"],
     "coords/test_areas.py": ["area._check_not_gathered"],
     "indices/test_index_modes.py": ["series.index_modes", "series._check_has_modes"],
-    "inference/test_cross_validation.py": ["refit._check_trains", "raw_record._check_can_refit"],
+    "inference/test_cross_validation.py": [
+        "refit._check_trains",
+        "raw_record._check_can_refit",
+        "conform._check_lone_step",
+    ],
     "io/test_read_table.py": ["site_layouts.records"],
     "methods/test_hilbert.py": ["hilbert._check_resolved"],
     "methods/test_lim.py": ["dynamics._check_stable"],
