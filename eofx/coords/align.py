@@ -161,10 +161,18 @@ def partners(
     else:
         since = given.start - first.start[0]
     periods = replace(second, start=second.start[0] + since, end=second.end[0] + since)
-    if second.exact:
+    if second.exact and not _has_movable_stamps(second):
         return restamped(samples, periods)
     later = samples.over(replace(periods, stamps=second.stamps[0] + since))
+    if second.exact:
+        return later
     return replace(later, coords=later.coords.drop_vars([roles.START, roles.END]))
+
+
+def _has_movable_stamps(timeline: Timeline) -> bool:
+    """Whether each lies at the same place in its period, on a day that every month has."""
+    places = timeline.stamps - timeline.start
+    return bool(np.ptp(places) == 0 and timeline.stamps[0] % MONTH < 28 * DAY)
 
 
 def restamped(samples: Samples, periods: Timeline) -> Samples:

@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 
 import eofx
+from eofx.errors import NotApplicableError
 
 YEARS = 18
 MONTHLY = oracle.field(12 * YEARS, lon=np.arange(0, 360, 8.0))  # more cells than samples
@@ -310,3 +311,40 @@ def test_the_budget_that_an_error_asks_for_is_enough():
     needed = float(re.search(r"budget of ([\d.]+) GB", str(caught.value))[1])
     skill = pairs.cross_validate(ANNUAL[0], wide, block=9, max_memory=f"{1.01 * needed}GB")
     assert skill.rmse.notnull().all()
+
+
+# New forecasts
+
+
+def test_one_month_does_not_pass_for_the_season():
+    skill = cca(LEFT, RIGHT, season="SON", lag=3).cross_validate(LEFT, RIGHT, block=6)
+    autumn = LEFT[-4:-1]
+    with pytest.raises(eofx.InputError, match="may be a month"):
+        skill.predict(autumn[-1])
+
+    mean = autumn.mean("time").assign_coords(time=autumn.time[-1]).eof.means_of("SON")
+    expected = skill.predict(autumn).prediction
+    np.testing.assert_allclose(skill.predict(mean).prediction, expected[0])
+
+
+@pytest.mark.parametrize("day", [1, 16])
+def test_a_forecast_has_the_stamps_of_its_target(day):
+    stamps = RIGHT.time.values.astype("M8[M]").astype("M8[ns]") + np.timedelta64(day - 1, "D")
+    right = RIGHT.assign_coords(time=stamps)
+    pairs = cca(LEFT, right, lag=2)
+    skill = pairs.cross_validate(LEFT, right, block=6)
+    np.testing.assert_array_equal(pairs.predict(LEFT[-14:-2]).time, stamps[-12:])
+    np.testing.assert_array_equal(skill.predict(LEFT[-14:-2]).probability.time, stamps[-12:])
+
+
+def test_pairs_say_where_the_probabilities_are():
+    with pytest.raises(NotApplicableError, match=r"cross_validate\(left, right\).predict"):
+        cca(LEFT, RIGHT).probability  # noqa: B018
+
+
+@pytest.mark.parametrize("months", [{"season": "JJA"}, {"months": [7]}])
+def test_filtered_summers_lose_one_mean_and_not_twelve(months):
+    options = {"lowpass": "6 months", **months}
+    n_samples = cca(LEFT, RIGHT, **options).left.pcs.dropna("time").sizes["time"]
+    with pytest.raises(eofx.InputError, match=f"with {n_samples - 1} degrees of freedom"):
+        cca(LEFT, RIGHT, n_pcs=9, **options)
