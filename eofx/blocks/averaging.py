@@ -13,11 +13,12 @@ import numpy as np
 from scipy import sparse
 
 from eofx.blocks.readers import SelectiveReader, reader_of, split_key
-from eofx.blocks.sources import Chunks, cut, working_dtype
+from eofx.blocks.sources import Chunks, cut, merged, working_dtype
 from eofx.blocks.workspace import workspace
 
 _VALUES_AT_ONCE = 2**20  # maps are summed side by side, which is fastest with 8 to 32
 _BLOCK_BYTES = 32 * 2**20
+_READ_BYTES = 16 * 2**20
 _JOINED_BLOCKS = 4  # so much larger may a block be, rather than be read twice
 _FEWEST_CELLS = 1024  # that are read: among fewer, ordinary values would look like codes
 _ROUNDING = 1e-4  # of a share: exactly half is half, whatever the longitude origin
@@ -135,6 +136,7 @@ def averaged(values: Any, averaging: Averaging) -> Any:
     reader = reader_of(values)
     if reader is None:
         return _blockwise(part, averaging, others, bands)
+    others = _fewer_reads(others, averaging, part.dtype)
     whole = [(size,) for size in averaging.new_shape]
     chunks = averaging.as_new(others, [bands, *whole[1:]] if whole else [])
     spans = tuple(range(own.start, own.stop) for own in window)
@@ -165,6 +167,16 @@ def _chunks(values: Any, averaging: Averaging) -> tuple[Chunks, tuple[int, ...]]
     if n_maps <= most_maps:
         return others, bands
     return cut(others, max(most_maps, 1)), bands
+
+
+def _fewer_reads(others: Chunks, averaging: Averaging, dtype: np.dtype) -> Chunks:
+    """A region or a season leaves little of each chunk, and every read opens its file anew."""
+    if not others:
+        return others
+    first, *later = others
+    step_values = math.prod(map(max, later)) * max(averaging.weights.shape)
+    longest = _READ_BYTES // (step_values * working_dtype(dtype).itemsize)
+    return (merged(first, longest), *later)
 
 
 def _blockwise(values: Any, averaging: Averaging, others: Chunks, bands: tuple[int, ...]) -> Any:

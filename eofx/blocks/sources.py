@@ -279,6 +279,17 @@ def cut(chunks: Chunks, width: int) -> Chunks:
     return tuple(pieces)
 
 
+def merged(sizes: tuple[int, ...], longest: int) -> tuple[int, ...]:
+    """Neighbouring chunks joined, for as long as they keep within `longest`."""
+    joined = [sizes[0]]
+    for size in sizes[1:]:
+        if joined[-1] + size <= longest:
+            joined[-1] += size
+        else:
+            joined.append(size)
+    return tuple(joined)
+
+
 def _split_evenly(sizes: tuple[int, ...], longest: int) -> tuple[int, ...]:
     lengths = []
     for size in sizes:

@@ -22,6 +22,7 @@ from eofx.blocks.sources import (
     Source,
     cut,
     layout_of,
+    merged,
     panel_width,
     pick,
     working_dtype,
@@ -77,25 +78,14 @@ def _without_small_chunks(source: Source, width: int) -> dask.array.Array:
     space_axes = range(source.n_sample_axes, array.ndim)
     for axis in reversed(space_axes):
         cells_per_step = math.prod(max(chunks[other]) for other in space_axes if other != axis)
-        chunks[axis] = _merged(chunks[axis], width // 2 // cells_per_step)
+        chunks[axis] = merged(chunks[axis], width // 2 // cells_per_step)
 
     time_axis = source.n_sample_axes - 1
     other_axes = [axis for axis in range(array.ndim) if axis != time_axis]
     step_bytes = math.prod(max(chunks[axis]) for axis in other_axes) * array.itemsize
     n_steps = min(_EFFICIENT_WRITE // width, _LARGEST_MERGED // step_bytes)
-    chunks[time_axis] = _merged(chunks[time_axis], n_steps)
+    chunks[time_axis] = merged(chunks[time_axis], n_steps)
     return array.rechunk(tuple(chunks), method="tasks")
-
-
-def _merged(sizes: tuple[int, ...], longest: int) -> tuple[int, ...]:
-    """Neighbouring chunks joined, for as long as they keep within `longest`."""
-    merged = [sizes[0]]
-    for size in sizes[1:]:
-        if merged[-1] + size <= longest:
-            merged[-1] += size
-        else:
-            merged.append(size)
-    return tuple(merged)
 
 
 def _store(arrays: list[dask.array.Array], layout: Layout, work: Workspace) -> LocalPanels:
