@@ -213,6 +213,10 @@ Models = Annotated[
 Index = Annotated[
     str | None, _option(_INPUT, "Take the mode of this index, such as nao or pdo.", metavar="NAME")
 ]
+Within = Annotated[
+    str | None,
+    _option(_CELLS, "Analyse only the cells in which this model has data.", metavar="FILE"),
+]
 Level = Annotated[
     float | None, _option(_INPUT, "A level other than that of the index.", metavar="HPA")
 ]

@@ -71,6 +71,7 @@ def evaluate(
     flags: FitFlags,
     index: arg.Index = None,
     level: arg.Level = None,
+    within: arg.Within = None,
     n_modes: arg.NObservedModes = None,
     mode: arg.ModesShown = None,
     title: arg.Title = None,
@@ -87,12 +88,12 @@ def evaluate(
     unnamed, named = _sorted_by_name(models)
     netcdf, csv = _beside(output)
     patterns = [*unnamed, *(pattern for own in named.values() for pattern in own)]
-    read = inputs.paths(observed, *patterns, of_models.model_detrend) + flags.paths()
+    read = inputs.paths(observed, *patterns, of_models.model_detrend, within) + flags.paths()
     opening.find(patterns)  # a glob that matches nothing is a slip, not a failed model
     outputs.check([output, netcdf, csv], read, force)
     options = of_models.options()
 
-    modes = _observed_modes(observed, flags, index, level, n_modes)
+    modes = _observed_modes(observed, flags, index, level, n_modes, within)
     choose_modes(modes.variance_fraction, mode or None, default=None)
     variable = str(getattr(modes.patterns, "name", ""))
     runs = find_runs(unnamed, named, variable, of_models.model_var or ())
@@ -143,7 +144,12 @@ def _beside(report: Path) -> tuple[Path, Path]:
 
 
 def _observed_modes(
-    observed: str, flags: FitFlags, index: str | None, level: float | None, n_modes: str | None
+    observed: str,
+    flags: FitFlags,
+    index: str | None,
+    level: float | None,
+    n_modes: str | None,
+    within: str | None,
 ) -> "eofx.Modes":
     path = Path(observed).expanduser()
     if not inputs.paths(observed) and observed.lower() in eofx.indices.catalogue().index:
@@ -154,9 +160,22 @@ def _observed_modes(
     if level is not None and not index:
         raise InputError("--level is that of an --index. Pick the field's own with --sel.")
 
+    if within and index:
+        raise InputError(
+            f"The index {index} needs its whole region. For the mode within a model's cells, leave "
+            "out --index, and give the region with --lat and --lon."
+        )
+
     if path.is_file() and inputs.holds_result(path):
         modes = inputs.modes(path)
-        _refuse_others(_OF_SAVED, "Saved modes are fitted already", flags, index=index, n=n_modes)
+        _refuse_others(
+            _OF_SAVED,
+            "Saved modes are fitted already",
+            flags,
+            index=index,
+            n=n_modes,
+            within=within,
+        )
     elif index:
         _refuse_others(_OF_INDEX, f"The index {index} has its own definition", flags, n=n_modes)
         modes = eofx.index_modes(
@@ -169,7 +188,7 @@ def _observed_modes(
             missing=parsing.codes(flags.fill_value, "--fill-value"),
         )
     else:
-        modes = flags.fit([observed], n_modes or "1")
+        modes = flags.fit([observed], n_modes or "1", within=within)
     if not isinstance(modes, eofx.Modes):
         raise InputError(f"{observed} gives several sets of modes. Give one observed record.")
     return modes

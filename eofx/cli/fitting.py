@@ -56,7 +56,11 @@ class FitFlags:
         return inputs.paths(self.sites, self.mask, self.weights, self.detrend_series)
 
     def fit(
-        self, files: list[str], n_modes: str | None, by: str | None = None
+        self,
+        files: list[str],
+        n_modes: str | None,
+        by: str | None = None,
+        within: str | None = None,
     ) -> "eofx.Modes | eofx.ModesByLabel":
         if self.detrend_series and (self.detrend or self.detrend_degree):
             raise InputError("Give either --detrend-series or a polynomial trend, not both.")
@@ -74,7 +78,7 @@ class FitFlags:
 
         table = tables.Options(self.sites, self.site, self.site_column, reading)
         field = inputs.field(files, self.var, self.sel, None, self.means_of, table)
-        modes = eofx.fit(field, count, **options)
+        modes = eofx.fit(inputs.within(field, within), count, **options)
         if positive or negative:
             modes = modes.orient(positive_at=positive, negative_at=negative)
         return modes

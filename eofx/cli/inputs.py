@@ -143,6 +143,19 @@ def static_field(text: str) -> xr.DataArray:
         return dataset[name].load()
 
 
+def within(field: Field, path: str | None) -> Field:
+    """With gaps wherever the first step of another field has no data."""
+    if path is None:
+        return field
+    from eofx.coords import roles
+
+    other = eofx.open(path)
+    first = other.isel(dict.fromkeys(roles.time_dims(other), 0), drop=True)
+    has_data = eofx.regrid(first, field).notnull()
+    has_data = has_data.any([dim for dim in has_data.dims if dim not in field.dims])
+    return field.where(has_data.variable.compute())
+
+
 def paths(*texts: str | Path | None) -> list[Path]:
     """Every existing file that these arguments read."""
     found = []

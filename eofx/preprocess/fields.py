@@ -15,6 +15,7 @@ from eofx.blocks.workspace import workspace
 from eofx.coords.labels import average, only
 from eofx.errors import InputError, argument
 from eofx.preprocess.data_matrix import DataMatrix
+from eofx.preprocess.earlier import step_attrs
 from eofx.preprocess.filters import as_filtered, filter_attrs, known_filter
 from eofx.preprocess.options import Preprocessing, parse_options, takes_preprocessing
 from eofx.preprocess.placement import Placement
@@ -63,7 +64,8 @@ def anomalies(field: F, **options: Unpack[Preprocessing]) -> F:
     def describe(attrs: dict) -> dict:
         name = attrs.get("long_name")
         units = {"units": "1"} if preprocessor.options.standardize else only(attrs, "units")
-        return {"long_name": f"{name} anomaly" if name else "anomaly", **units, **filtered}
+        named = {"long_name": f"{name} anomaly" if name else "anomaly"}
+        return named | units | filtered | step_attrs(preprocessor.options, attrs)
 
     arrays = over_field(preprocessor, kernel, [], [selection.wanted[None]], selection)
     labelled = selection.space.label_field(arrays, selection.samples, describe)

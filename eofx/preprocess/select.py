@@ -49,6 +49,9 @@ class Rows(NamedTuple):
         return Rows(self.reading, self.record, self.sampling.take(chosen), samples)
 
 
+_STEP_ATTRS = {"lowpass", "highpass", "detrended", "standardized", "ensemble"}
+
+
 class Variable(NamedTuple):
     """One variable of the field, and the part of its grid that is analysed."""
 
@@ -160,7 +163,7 @@ def select(field: Field, options: Options) -> Selection:
         whole = decode.grid_of(array, dims)
         grid, picks, inside = choose_cells(whole, options)
         variables.append(Variable(array, whole, picks))
-        grids.append(grid)
+        grids.append(_with_earlier_steps(grid, array, steps))
         wanted.append(inside)
     space = Space(tuple(grids), isinstance(field, xr.Dataset))
 
@@ -168,6 +171,14 @@ def select(field: Field, options: Options) -> Selection:
     if isinstance(options.detrend, xr.DataArray):
         options = replace(options, detrend=at_labels_of(arrays[0], options.detrend))
     return Selection(options, variables, space, np.concatenate(wanted), steps, sampling, samples)
+
+
+def _with_earlier_steps(grid: xr.DataArray, field: xr.DataArray, steps: Samples) -> xr.DataArray:
+    if not field.attrs.keys() & _STEP_ATTRS:
+        return grid
+    from eofx.preprocess.earlier import noted
+
+    return grid.assign_attrs(noted(field, steps))
 
 
 def one_variable(field: Field) -> xr.DataArray:

@@ -323,8 +323,8 @@ class Modes:
             The scores are those of PCMDI's metrics package, https://github.com/PCMDI/pcmdi_metrics,
             without its removal of the domain's mean.
         """
-        fit = self._fit
-        recipe.check_can_be_evaluated(fit)
+        recipe.check_can_be_evaluated(self._fit)
+        fit = recipe.with_earlier_steps(self._fit)
         level = validation.probability("level", level, 0.95)
         options = recipe.options_for_models(fit, years, missing, max_memory)
         return evaluate(fit, models, dim, options, detrend, level)

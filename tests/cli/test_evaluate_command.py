@@ -142,6 +142,18 @@ class TestWithoutFigures:
         assert_allclose(found["pattern_correlation"], [0.915, 0.868], atol=0.005)
 
 
+def test_the_nam_within_a_model_that_has_only_land(shared, no_figures, capsys):
+    observed = shared / "reanalysis/ncep_slp_monthly_20N-90N_1948-2025.nc"
+    model = shared / "models/canesm2_psl_monthly_land_1951-2005.nc"
+    arguments = f"{observed} {model} --season DJF --years 1952 2005"
+    assert run(f"{arguments} --index nam") == 1
+    assert "--within" in capsys.readouterr().err
+    assert run(f"{arguments} --within {model}") == 0
+    found = pd.read_csv("evaluation_scores.csv")
+    assert_allclose(found["pattern_correlation"], [0.876, 0.832], atol=0.005)
+    assert_allclose(found["amplitude_ratio"], [0.781, 0.909], atol=0.005)
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -151,6 +163,7 @@ class TestWithoutFigures:
         ("obs.nc model.nc -o nowhere/a.html", "does not exist"),
         ("obs.nc model.nc 'slip*.nc'", "No file matches"),
         ("obs.nc model.nc --index nam --lat 20 60", "Leave out --lat"),
+        ("obs.nc model.nc --index nam --within model.nc", "leave out --index"),
         ("obs.nc model.nc --level 500", "--index"),
         ("old_scores.nc model.nc --season DJF", "Leave out --season"),
         ("old_scores.nc model.nc --mode 2", "among those fitted"),

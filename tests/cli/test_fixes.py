@@ -819,6 +819,7 @@ ELSEWHERE = {
     ],
     "results/test_evaluate.py": [
         *("anomalies._check_is_one_run", "anomalies._check_has_months", "observed.within"),
+        "anomalies._check_scaled_alike",
         "evaluation._error",  # restores the advice of a saved failure
     ],
     "results/test_new_data.py": ["steps._check_within_reach", "projection._check_covers_domain"],

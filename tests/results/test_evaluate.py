@@ -121,6 +121,52 @@ def test_observations_that_were_prepared_by_hand():
         assert_perfect(modes.evaluate(OBSERVED), modes)
 
 
+@pytest.mark.parametrize(
+    ("before", "in_fit"),
+    [
+        ({"lowpass": "6 months", "detrend": 2}, {}),
+        ({"lowpass": "6 months"}, {"months": "DJF"}),
+        ({"highpass": "2 years"}, {"season": "DJF"}),
+        ({"lowpass": "6 months", "season": "DJF"}, {}),
+        ({"lowpass": "6 months", "months": [1]}, {}),
+    ],
+    ids=lambda options: "+".join(options),
+)
+def test_what_anomalies_did_before_the_fit_is_repeated(before, in_fit, tmp_path):
+    field = OBSERVED + 0.01 * xr.DataArray(np.arange(240), dims="time") * OBSERVED.lat / 50
+    prepared = field.eof.anomalies(**before)
+    prepared.eof.fit(2, **in_fit).save(tmp_path / "modes.nc")
+    modes = eofx.load(tmp_path / "modes.nc")
+    assert_perfect(modes.evaluate({"raw": field, "prepared": prepared}), modes, atol=0.01)
+
+
+def test_earlier_steps_that_cannot_be_repeated_are_named():
+    scaled = OBSERVED.eof.anomalies(standardize=True)
+    modes = scaled.eof.fit(2)
+    assert "standardize=True" in failure(modes, OBSERVED.drop_attrs())
+    assert_perfect(modes.evaluate(scaled), modes)
+
+    warming = OBSERVED.mean(["lat", "lon"]).rename("warming")
+    modes = OBSERVED.eof.anomalies(detrend=warming).eof.fit(2)
+    with pytest.raises(eofx.InputError, match="regressed out warming"):
+        modes.evaluate(OBSERVED)
+    assert_perfect(modes.evaluate(OBSERVED, detrend=warming), modes)
+
+    computed_on = OBSERVED.eof.anomalies(lowpass="6 months").drop_encoding()
+    with pytest.warns(UserWarning, match="models are not filtered"):
+        computed_on.eof.fit(1).evaluate(OBSERVED)
+
+
+@pytest.mark.parametrize("constant", [0, 271.35, -999])
+def test_a_constant_is_land_only_where_nothing_was_observed(constant):
+    land = (MODEL.lat > 0) & (MODEL.lon < 60)
+    modes = OBSERVED.where(~land).eof.fit(2, missing=[])  # as in the modes of an index
+    sea = MODEL.where(~land).assign_coords(lon=MODEL.lon + 10)
+    assert_allclose(table(modes.evaluate(sea.fillna(constant))), table(modes.evaluate(sea)))
+    frozen = MODEL.where(~land).where(MODEL.lat > MODEL.lat.min(), 271.35)
+    assert modes.evaluate(frozen).coverage == 1
+
+
 def test_a_daily_model_is_averaged_and_needs_every_observed_month():
     days = OBSERVED[:61].resample(time="D").ffill()[:-1]
     modes = OBSERVED[:60].eof.fit(2)
@@ -164,7 +210,18 @@ def test_another_coast_is_left_out_and_a_corner_refused():
 
     corner = MODEL.sel(lon=slice(0, 120))
     assert "covers 44%" in failure(MODES, corner)
-    assert OBSERVED.eof.fit(2, lon=(0, 120)).evaluate(corner).coverage == 1
+    within = OBSERVED.where(corner.isel(time=0).eof.regrid(OBSERVED).notnull())
+    assert within.eof.fit(2).evaluate(corner).coverage == 1
+
+
+def test_a_mode_whose_centre_the_model_lacks_is_named():
+    pcs = MODES.pcs * xr.DataArray([3, 1], dims="mode")
+    is_west = OBSERVED.lon < 60
+    centres = xr.concat([~is_west, is_west], "mode") * (2 + np.sin(OBSERVED.lat)) + 0.1
+    field = xr.dot(pcs, centres).drop_attrs()
+    with pytest.warns(UserWarning, match="model covers under half of mode 2"):
+        scores = field.eof.fit(2).evaluate(field.where(~is_west) + 0.01 * OBSERVED.variable)
+    assert "doubtful" in repr(scores)
 
 
 def test_units_levels_and_codes():
@@ -260,6 +317,12 @@ def test_modes_that_are_no_eofs_are_refused():
 def test_sel_picks_the_method_and_nothing_can_be_changed():
     scores = MODES.evaluate(MODEL)
     assert scores.sampling_range.rms_difference.sel(mode=1).sel(method="own").shape == (1, 2)
+    own = scores.pattern_correlation
+    plain = xr.DataArray(2.0)
+    follow_ups = [own.where(own > 0), np.abs(own), own.fillna(0), own.clip(0), plain * own]
+    follow_ups += [own.astype("f4"), own.isnull(), own.to_dataset(), scores.to_dataset().where(own)]
+    for result in follow_ups:
+        assert "method" not in result.sel(method="own").dims
     assert scores.pattern.sel(lat=14, method="nearest").lat == 15
     with pytest.raises(ValueError, match="read-only"):
         scores.pattern_correlation.values[0] = 0

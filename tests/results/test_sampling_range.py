@@ -48,6 +48,13 @@ def test_the_range_widens_with_a_shorter_record_or_more_memory():
     )
 
 
+def test_standardising_takes_the_scatter_out_of_the_amplitude_of_a_lone_mode():
+    ((observed, model),) = planted(1, (20, 60), np.array([1, 1e-3, 1e-3, 1e-3]))
+    ranges = eofx.fit(observed, 1, standardize=True).evaluate(model).sampling_range
+    raw = range_of(observed, model, "amplitude_ratio")
+    assert np.ptp(ranges.amplitude_ratio.values) < 0.3 * np.ptp(raw)
+
+
 def test_a_bias_falls_outside():
     assert not inside(planted(1, (30, 100), FALLING, amplitude=0.8), fitting(1))[..., 2].any()
     assert not inside(planted(1, (30, 100), FALLING, turn=20), fitting(1))[..., :2].any()

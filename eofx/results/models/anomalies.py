@@ -15,6 +15,7 @@ from eofx.errors import InputError, argument, selecting_one
 from eofx.preprocess.area_means import area_mean
 from eofx.preprocess.conform import conform, regridded
 from eofx.preprocess.data_matrix import DataMatrix, read_anomalies
+from eofx.preprocess.earlier import STANDARDIZED, steps_before
 from eofx.preprocess.filters import still_to_filter
 from eofx.preprocess.options import Options
 from eofx.preprocess.own_climatology import covered_period
@@ -23,6 +24,7 @@ from eofx.preprocess.recoding import without_codes
 from eofx.preprocess.select import Rows, Selection, in_years
 from eofx.preprocess.weights import RawWeights
 from eofx.results.decomposition import Decomposition
+from eofx.results.models.land import without_filled_land
 from eofx.results.models.observed import mean_variance
 
 LESS_MEAN = "less_mean_over_lat"  # a detail of modes whose field lost that mean at every step
@@ -41,10 +43,14 @@ def anomalies_of(
     """On the observed grid, in the observed units and with the observed weights."""
     if isinstance(options.detrend, xr.DataArray):
         options = replace(options, detrend=at_labels_of(field, options.detrend))
+    _check_scaled_alike(fit, field)
+    are_maps = _is_map(fit.space.grids[0]) and _is_map(field)  # tables and sections meet by label
+    if are_maps and options.missing != ():
+        field = without_filled_land(fit, field)
     if LESS_MEAN in fit.details:
         field = _less_mean(without_codes(field, options.missing), fit.details[LESS_MEAN], work)
     like_fit = replace(fit.preprocessor, options=options)
-    if _is_map(fit.space.grids[0]) and _is_map(field):  # tables and sections meet by label
+    if are_maps:
         field = regridded(like_fit, field)  # type: ignore[assignment]
     selection, rows = conform(like_fit, field, fit.weights.used)
     _check_is_one_run(selection)
@@ -70,6 +76,17 @@ def anomalies_of(
 
 def _is_map(field: xr.DataArray) -> bool:
     return all(axis is not None and axis.ndim for axis in roles.positions(field))
+
+
+def _check_scaled_alike(fit: Decomposition, field: xr.DataArray) -> None:
+    came_scaled = steps_before(fit.space.grids[0].attrs).get(STANDARDIZED) == "yes"
+    if came_scaled and STANDARDIZED not in field.attrs and field.attrs.get("units") != "1":
+        raise InputError(
+            "The observations were standardized before the fit, and this field was not. Fit "
+            "their raw values with ",
+            argument("standardize", True),
+            ".",
+        )
 
 
 def _less_mean(field: xr.DataArray, band: list[float], work: Workspace) -> xr.DataArray:

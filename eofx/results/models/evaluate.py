@@ -20,7 +20,7 @@ from eofx.results.models.anomalies import anomalies_of
 from eofx.results.models.observed import Observed
 from eofx.results.models.runs import Models, Run, named_models, runs_of
 from eofx.results.models.sampling import sampling_range
-from eofx.results.models.side_by_side import Scored, side_by_side
+from eofx.results.models.side_by_side import Scored, doubtful, side_by_side
 
 Reason = tuple[str | Advice, ...]
 
@@ -51,6 +51,11 @@ def evaluate(
         raise _none_scored(failed)
     for name, reason in failed.items():
         warnings.warn(f"{name} was not scored: {InputError(*reason)}", stacklevel=3)
+    if doubts := doubtful(scored):
+        warnings.warn(
+            f"{doubts}, so those scores say little. Fit the observations to the shared cells.",
+            stacklevel=3,
+        )
     return side_by_side(fit, scored, failed, options, trends is not None, level)
 
 
@@ -110,4 +115,6 @@ def _score_run(
     steps = np.arange(first, last + 1)
     found = found._replace(series=found.series[..., steps])
     samples = data.samples.take(steps)
-    return Scored(member, found, bounds, samples, data.n_samples, observed.coverage)
+    return Scored(
+        member, found, bounds, samples, data.n_samples, observed.coverage, observed.mostly_outside
+    )

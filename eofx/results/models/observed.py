@@ -7,10 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from eofx.errors import InputError, argument
+from eofx.errors import Advice, InputError
 from eofx.preprocess.data_matrix import DataMatrix
 from eofx.preprocess.options import USUAL_COVERAGE
 from eofx.results.decomposition import Decomposition
+
+_WITHIN = Advice("observed.where(model.isel(time=0).eof.regrid(observed).notnull())", "--within")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +33,7 @@ class Observed:
                 f"It covers {observed.coverage:.0%} of the observed domain, with {of_modes:.0%} of "
                 "the modes' variance, and half of each is needed. Give the whole domain, or fit "
                 "the observations to the part that it covers, with ",
-                argument("lat"),
-                ", ",
-                argument("lon"),
-                " or ",
-                argument("mask"),
+                _WITHIN,
                 ".",
             )
         return observed
@@ -45,6 +43,13 @@ class Observed:
         """The share of the observed weights that the cells have."""
         weights = self.fit.weights.values
         return float(weights[self.cells].sum() / weights.sum())
+
+    @property
+    def mostly_outside(self) -> list[int]:
+        """The numbers of the modes that have under half of their variance in the cells."""
+        squares = self.fit.weighted_loadings() ** 2
+        shares = squares[:, self.cells].sum(axis=1) / squares.sum(axis=1)
+        return self.fit.numbers[shares < USUAL_COVERAGE].tolist()
 
     @cached_property
     def roots(self) -> np.ndarray:
@@ -65,6 +70,10 @@ class Observed:
         """The identity, except after promax."""
         series = self.fit.series[self.fit.valid]
         return series.T @ series / self.fit.divisor
+
+    @property
+    def is_standardized(self) -> bool:
+        return "scale" in self.fit.preprocessor.parameters
 
     @cached_property
     def scale(self) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -9,7 +11,9 @@ import numpy as np
 import xarray as xr
 
 from eofx.blocks.workspace import Size
+from eofx.coords.spans import Spacing
 from eofx.errors import Advice, InputError, NotApplicableError
+from eofx.preprocess.earlier import DETRENDED, steps_before
 from eofx.preprocess.options import Climatology, Missing, Options, parse_options
 from eofx.results.decomposition import Decomposition
 
@@ -42,16 +46,55 @@ def _are_eofs(fit: Decomposition) -> bool:
     return "residual" in fit.details and (fit.is_rotated or not np.isnan(fit.next_variance))
 
 
+def with_earlier_steps(fit: Decomposition) -> Decomposition:
+    """As if the fit itself had taken the trend and the filter that `anomalies` took before it."""
+    earlier = steps_before(fit.space.grids[0].attrs)
+    if earlier.get("may_be_filtered"):
+        warnings.warn(
+            "The observations were computed from filtered values, and the models are not filtered "
+            "to match. Filter them in the same way, or give the filter to fit.",
+            stacklevel=3,
+        )
+    preprocessor = fit.preprocessor
+    options = preprocessor.options
+    if earlier.get("internal"):
+        options = replace(options, internal=True)
+    if DETRENDED in earlier:
+        options = replace(options, detrend=_with_trend(options.detrend, earlier[DETRENDED]))
+    if "spacing" in earlier:
+        lowpass = options.lowpass or earlier.get("lowpass")
+        highpass = options.highpass or earlier.get("highpass")
+        options = replace(options, lowpass=lowpass, highpass=highpass)
+        # That filter ran through all months, whichever of them the fit then saw.
+        cycle = preprocessor.cycle._replace(months=())
+        preprocessor = replace(preprocessor, cycle=cycle, record=Spacing(*earlier["spacing"]))
+    return replace(fit, preprocessor=replace(preprocessor, options=options))
+
+
+def _with_trend(fitted: int | xr.DataArray, earlier: str) -> int | xr.DataArray:
+    """Of a series only the name is left, which is all that is needed to ask for a model's."""
+    if isinstance(fitted, xr.DataArray):
+        return fitted
+    if degree := re.fullmatch(r"degree (\d+)", earlier):
+        return max(fitted, int(degree[1]))
+    if earlier.startswith("by "):
+        return xr.DataArray(name=earlier.removeprefix("by "))
+    return fitted  # another program's attribute
+
+
 def options_for_models(
     fit: Decomposition, years: tuple[int, int] | None, missing: Missing, max_memory: Size
 ) -> Options:
-    """The fit's `years` picked from the observed record, and say nothing about a model's."""
+    """The fit's `years` picked from the observed record, and say nothing about a model's.
+
+    Nor does it follow from observations without codes that the models have none.
+    """
     fitted = fit.preprocessor.options
     given = parse_options({"years": years, "missing": missing})
     return replace(
         fitted,
         years=given.years,
-        missing=fitted.missing if missing is None else given.missing,
+        missing=(fitted.missing or None) if missing is None else given.missing,
         months=fitted.months or _months_picked_before(fit),
         climatology=_climatology(fit),
         ensemble="shared",

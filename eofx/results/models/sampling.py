@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eofx.blocks.matrix import TINY
 from eofx.linalg.svd import Svd
 from eofx.preprocess.data_matrix import DataMatrix
 from eofx.results.models import patterns
-from eofx.results.models.climate import Climate, shared_climate
+from eofx.results.models.climate import Climate, Record, shared_climate
 from eofx.results.models.draws import Draws, draw, rotated
 from eofx.results.models.observed import Observed
 
@@ -38,7 +39,7 @@ class Units(NamedTuple):
     @classmethod
     def of(cls, climate: Climate, observed: Observed) -> Units:
         basis, triangle = np.linalg.qr((climate.directions * observed.scale).T)
-        noise_scale = float(np.linalg.norm(observed.roots * observed.scale))
+        noise_scale = _noise_scale(climate, observed)
         return cls(triangle.T, noise_scale, np.append(observed.roots @ basis, [0, 0]))
 
     def observed(self, draws: Draws) -> np.ndarray:
@@ -54,6 +55,14 @@ class Units(NamedTuple):
         return maps
 
 
+def _noise_scale(climate: Climate, observed: Observed) -> float:
+    """The size of the scaled cells, each weighted by the variance that the directions leave it."""
+    if not observed.is_standardized:
+        return 1.0
+    left = np.maximum(observed.roots**2 - climate.variances @ climate.directions**2, TINY)
+    return float(np.sqrt(np.average(observed.scale**2, weights=left)))
+
+
 def sampling_range(
     data: DataMatrix, svd: Svd, observed: Observed, level: float
 ) -> dict[str, np.ndarray]:
@@ -66,6 +75,8 @@ def sampling_range(
     # A drawn fraction counts as a multiple of that in the drawn observations.
     drawn = (observations.variances + observations.noise) / observations.total
     for scores in each:
+        if observed.is_standardized:
+            _standardize(scores, observations, runs, climate, observed)
         multiple = scores["variance_fraction"] / drawn
         scores["variance_fraction"] = np.minimum(multiple * observed.fractions, 1)
     return {name: np.array([_bounds(name, one[name], level) for one in each]) for name in each[0]}
@@ -118,6 +129,28 @@ def _own(observations: Draws, runs: Draws, units: Units) -> Scores:
     scores["amplitude_ratio"] = _sizes(found) / _sizes(observations)
     scores["variance_fraction"] = (found.variances + found.noise) / found.total
     return scores
+
+
+def _standardize(
+    scores: Scores, observations: Draws, runs: Draws, climate: Climate, observed: Observed
+) -> None:
+    """Each record is divided by its own deviations, which takes out much of a mode's scatter."""
+    gains = _local_variance(runs, climate, climate.run, observed)
+    gains /= _local_variance(observations, climate, climate.observations, observed)
+    scores["amplitude_ratio"] /= np.sqrt(gains)
+    scores["variance_fraction"] *= runs.total / observations.total / gains
+
+
+def _local_variance(
+    draws: Draws, climate: Climate, record: Record, observed: Observed
+) -> np.ndarray:
+    """(draws, modes): of the cells over the climate's, weighted by a mode's squares."""
+    squares = observed.loadings**2 / np.sum(observed.loadings**2, axis=1, keepdims=True)
+    maps = climate.directions / observed.roots
+    overlaps = (maps * squares[:, None]) @ maps.T
+    kept = record.freedom / record.divisor
+    departures = draws.covariance - kept * np.diag(climate.variances)
+    return kept + np.tensordot(departures, overlaps, ([1, 2], [1, 2]))
 
 
 def _sizes(draws: Draws) -> np.ndarray:

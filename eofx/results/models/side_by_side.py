@@ -32,6 +32,7 @@ class Scored(NamedTuple):
     samples: Samples
     n_samples: int
     coverage: float
+    mostly_outside: list[int]  # the observed modes of which it covers less than half
 
 
 def side_by_side(
@@ -86,7 +87,18 @@ def side_by_side(
     series = {name: _series(runs, fit.numbers) for name, runs in scored.items()}
     reasons = {name: InputError(*reason) for name, reason in failed.items()}
     facts = _facts(fit, options, has_own_trends)
+    if doubts := doubtful(scored):
+        facts["doubtful"] = doubts
     return Evaluation(dataset, series, reasons, summary.variable_names(fit), facts, level)
+
+
+def doubtful(scored: Mapping[str, list[Scored]]) -> str:
+    """Without the heart of a mode, even the observations would score as if they were biased."""
+    each = []
+    for name, runs in scored.items():
+        if numbers := sorted({number for run in runs for number in run.mostly_outside}):
+            each.append(f"{name} covers under half of mode {', '.join(map(str, numbers))}")
+    return "; ".join(each)
 
 
 def _member_labels(models: list[list[Scored]]) -> list:
