@@ -18,7 +18,6 @@ from eofx.blocks.workspace import workspace
 
 _VALUES_AT_ONCE = 2**20  # maps are summed side by side, which is fastest with 8 to 32
 _BLOCK_BYTES = 32 * 2**20
-_READ_BYTES = 16 * 2**20
 _JOINED_BLOCKS = 4  # so much larger may a block be, rather than be read twice
 _FEWEST_CELLS = 1024  # that are read: among fewer, ordinary values would look like codes
 _ROUNDING = 1e-4  # of a share: exactly half is half, whatever the longitude origin
@@ -175,7 +174,7 @@ def _fewer_reads(others: Chunks, averaging: Averaging, dtype: np.dtype) -> Chunk
         return others
     first, *later = others
     step_values = math.prod(map(max, later)) * max(averaging.weights.shape)
-    longest = _READ_BYTES // (step_values * working_dtype(dtype).itemsize)
+    longest = _BLOCK_BYTES // 2 // (step_values * working_dtype(dtype).itemsize)
     return (merged(first, longest), *later)
 
 
