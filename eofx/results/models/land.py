@@ -41,8 +41,8 @@ def _commonest_constant(field: xr.DataArray, time: Hashable) -> xr.DataArray:
     """The cells that hold it. The steps are drawn at random, so as not to keep to one month."""
     order = np.random.default_rng(0).permutation(field.sizes[time])
     probed = field.isel({time: np.sort(order[:_PROBED_STEPS])}).compute()
-    lowest = probed.min(time)
-    is_constant = (lowest == probed.max(time)) & (probed.count(time) > 2)
+    lowest = probed.min([time])
+    is_constant = (lowest == probed.max([time])) & (probed.count([time]) > 2)
     values, counts = np.unique(lowest.values[is_constant.values], return_counts=True)
     if not values.size:
         return is_constant

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eofx.blocks.matrix import TINY
 from eofx.linalg.svd import Svd
 from eofx.preprocess.data_matrix import DataMatrix
 from eofx.results.models import patterns
@@ -39,7 +38,7 @@ class Units(NamedTuple):
     @classmethod
     def of(cls, climate: Climate, observed: Observed) -> Units:
         basis, triangle = np.linalg.qr((climate.directions * observed.scale).T)
-        noise_scale = _noise_scale(climate, observed)
+        noise_scale = float(np.linalg.norm(observed.roots * observed.scale))
         return cls(triangle.T, noise_scale, np.append(observed.roots @ basis, [0, 0]))
 
     def observed(self, draws: Draws) -> np.ndarray:
@@ -53,14 +52,6 @@ class Units(NamedTuple):
         maps[..., :-2] = draws.loadings @ self.matrix
         maps[..., place] = np.sqrt(draws.noise) * self.noise_scale
         return maps
-
-
-def _noise_scale(climate: Climate, observed: Observed) -> float:
-    """The size of the scaled cells, each weighted by the variance that the directions leave it."""
-    if not observed.is_standardized:
-        return 1.0
-    left = np.maximum(observed.roots**2 - climate.variances @ climate.directions**2, TINY)
-    return float(np.sqrt(np.average(observed.scale**2, weights=left)))
 
 
 def sampling_range(
