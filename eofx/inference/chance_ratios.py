@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eofx.blocks.matrix import TINY, as_slice, strips
+from eofx.blocks.matrix import as_slice, strips
 from eofx.coords.labels import Samples
 from eofx.coords.spans import in_steps, steps_apart
 from eofx.inference.noise import COEFFICIENTS, matching_coefficients, red_noise
@@ -103,15 +103,19 @@ def _ratios(parts: list[Forms], share: float) -> np.ndarray:
 
 
 def _given_memory(ratios: np.ndarray, memories: np.ndarray, observed: np.ndarray) -> np.ndarray:
-    """As if each draw had the observed lag-1 autocorrelation at each rank, by regression on it.
+    """As if each draw had the observed lag-1 autocorrelations: each rank's, and their mean.
 
-    Chance moves both together. Left in, it would count twice: in the coefficients and in the draws.
+    Chance moves them and the ratios together. Without this regression it would count twice, in
+    the coefficients and in the draws.
     """
-    memories = np.arctanh(memories.clip(-_MOST_MEMORY, _MOST_MEMORY))
-    observed = np.arctanh(observed.clip(-_MOST_MEMORY, _MOST_MEMORY))
-    departures = memories - memories.mean(axis=0)
-    slopes = np.sum(departures * ratios, axis=0) / np.sum(departures**2, axis=0).clip(TINY)
-    return ratios + slopes * (observed - memories)
+    drawn = np.arctanh(memories.clip(-_MOST_MEMORY, _MOST_MEMORY))
+    excess = drawn - np.arctanh(observed.clip(-_MOST_MEMORY, _MOST_MEMORY))
+    adjusted = np.empty_like(ratios)
+    for rank, ratio in enumerate(ratios.T):
+        terms = np.column_stack([excess[:, rank], excess.mean(axis=1)])
+        slopes = np.linalg.lstsq(terms - terms.mean(axis=0), ratio - ratio.mean())[0]
+        adjusted[:, rank] = ratio - terms @ slopes
+    return adjusted
 
 
 def _filter_weights(fit: Decomposition) -> np.ndarray:
