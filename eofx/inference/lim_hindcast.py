@@ -150,7 +150,8 @@ def _dynamics(samples: Samples, pcs: Pcs, lag: int) -> Dynamics:
 
 def _forecast(pcs: Pcs, model: Dynamics, rows: np.ndarray, lead: int) -> Forecast:
     initial = pcs.test[np.searchsorted(pcs.fold.test, rows - lead)]
-    return pcs.forecast(rows, initial @ model.over(lead).T)
+    # With fewer years, chance can push a mode that dies within the lag just below zero.
+    return pcs.forecast(rows, initial @ model.nearest_over(lead).T)
 
 
 def _marked(samples: Samples, rows: np.ndarray) -> np.ndarray:

@@ -9,10 +9,12 @@ import numpy as np
 import xarray as xr
 
 from eofx.coords.spans import step_units
-from eofx.linalg.dynamics import Dynamics, check_pairs, regress
+from eofx.linalg.dynamics import Dynamics, Simulator, check_pairs, regress
 from eofx.preprocess.steps import Scale
 from eofx.results.decomposition import Decomposition
+from eofx.stats.lattice import Lattice
 
+_N_REFITS = 20
 _LONG_NAMES = {
     "autocorrelation": "autocorrelation of the PCs, weighted by their variance",
     "predicted": "autocorrelation that the model gives",
@@ -31,6 +33,7 @@ class _Comparison(NamedTuple):
     autocorrelation: np.ndarray
     predicted: np.ndarray
     misfit: np.ndarray
+    usual_misfit: np.ndarray  # what sampling alone gives, up to a factor that all records share
 
 
 def tau_test(
@@ -48,15 +51,25 @@ def tau_test(
     steps = fit.preprocessor.of_anomalies().at(fit.samples).without(Scale)
     baseline, rows = steps.take(np.flatnonzero(valid))
 
-    simulator = model.simulator()
+    lattice = Lattice.of(fit.samples, valid)  # a run goes on, unseen, through gaps and summers
 
-    def draw(random: np.random.Generator) -> _Comparison:
-        states = simulator.draw(random, len(valid))
+    def record(simulator: Simulator, random: np.random.Generator) -> np.ndarray:
+        runs = [simulator.draw(random, lattice.n_steps) for _ in range(lattice.n_members)]
+        states = np.full(fit.series.shape, np.nan)
+        states[valid] = lattice.gather(np.array(runs))
         states[rows] = baseline.fit(states[rows], overwrite=True)[0]
-        return _compare(states, starts, lags, model)
+        return states
+
+    # A fitted model has less memory than the true one. Fits to its own runs tell by how much.
+    random = np.random.default_rng(seed)
+    first_guess = model.simulator()
+    pairs = fit.samples.windows(0, 1, valid)
+    trials = (record(first_guess, random) for _ in range(_N_REFITS))
+    refits = [regress(states[pairs], states[pairs + 1]) for states in trials]
+    simulator = first_guess.without(np.mean(refits, axis=0) - first_guess.propagator)
 
     found = _compare(fit.series, starts, lags, model)
-    each = [draw(random) for random in np.random.default_rng(seed).spawn(n_draws)]
+    each = [_compare(record(simulator, own), starts, lags, model) for own in random.spawn(n_draws)]
     chance = _Comparison(*np.moveaxis(np.array(each), 1, 0))
 
     # With Weibull's positions, a further draw falls below a quantile with just that probability.
@@ -64,14 +77,17 @@ def tau_test(
     lower, upper = np.quantile(
         chance.autocorrelation - chance.predicted, tails, 0, method="weibull"
     )
-    p_value = (1 + np.sum(chance.misfit >= found.misfit, axis=0)) / (1 + n_draws)
+    # The misfit grows with memory, which is uncertain. So each is measured against what is usual
+    # for its own fit.
+    misfits = chance.misfit / chance.usual_misfit * found.usual_misfit
+    p_value = (1 + np.sum(misfits >= found.misfit, axis=0)) / (1 + n_draws)
     values = {
         "autocorrelation": found.autocorrelation,
         "predicted": found.predicted,
         "lower": found.predicted + lower,
         "upper": found.predicted + upper,
         "misfit": found.misfit,
-        "threshold": np.quantile(chance.misfit, level, 0, method="weibull"),
+        "threshold": np.quantile(misfits, level, 0, method="weibull"),
         "p_value": p_value,
         "consistent": p_value > round(1 - level, 12),
     }
@@ -88,16 +104,44 @@ def _compare(
     scaled = states * model.sizes
     own = starts[model.lag]
     propagator = regress(scaled[own], scaled[own + model.lag])
+    usual = _usual_excess(scaled[own], scaled[own + model.lag], propagator, max(lags) // model.lag)
     rows = []
     for lag in lags:
+        power = lag // model.lag
         earlier = scaled[starts[lag]]
         later = scaled[starts[lag] + lag]
         products = earlier.T @ earlier
         direct = regress(earlier, later)
-        powered = np.linalg.matrix_power(propagator, lag // model.lag)
+        powered = np.linalg.matrix_power(propagator, power)
         difference = direct - powered
         error = np.vdot(later, later) - np.trace(direct @ products @ direct.T)
         misfit = np.trace(difference @ products @ difference.T) / error
         shares = products / np.trace(products)
-        rows.append([np.trace(direct @ shares), np.trace(powered @ shares), misfit])
+        autocorrelation = np.trace(direct @ shares)
+        predicted = np.trace(powered @ shares)
+        rows.append([autocorrelation, predicted, misfit, usual[power] / error])
     return _Comparison(*np.transpose(rows))
+
+
+def _usual_excess(
+    earlier: np.ndarray, later: np.ndarray, propagator: np.ndarray, highest: int
+) -> np.ndarray:
+    """By power, from 0: how far its squared errors exceed a direct fit's in a long linear record.
+
+    The two fits differ by the chance products of the innovations within the longer lag. A pair of
+    innovations counts by what the later one adds to the target, and the earlier one to the states.
+    """
+    from scipy.signal import convolve
+
+    errors = later - earlier @ propagator.T
+    innovation = errors.T @ errors / len(errors)
+    precision = np.linalg.inv(earlier.T @ earlier / len(earlier))
+    powers = [np.eye(len(propagator))]
+    for _ in range(highest - 2):
+        powers.append(propagator @ powers[-1])
+    responses = np.array(powers)
+    noise = responses @ innovation
+    in_target = np.tensordot(noise, responses, axes=([1, 2], [1, 2]))
+    in_states = np.tensordot(precision @ noise, responses, axes=([1, 2], [1, 2]))
+    added = convolve(in_target, in_states).diagonal()[: highest - 1]
+    return np.r_[0, 0, added.cumsum()]

@@ -71,13 +71,16 @@ class Dynamics:
     def has_operator(self) -> bool:
         return not is_unresolved(self.eigenvalues).any()
 
+    def require_operator(self) -> None:
+        if not self.has_operator:
+            raise _nyquist_error(self.eigenvalues, self.lag)
+
     @cached_property
     def operator(self) -> np.ndarray:
         """L, for each step: the logarithm of the propagator."""
         from scipy.linalg import logm
 
-        if not self.has_operator:
-            raise _nyquist_error(self.eigenvalues, self.lag)
+        self.require_operator()
         return logm(self.propagator).real / self.lag
 
     def over(self, lead: int) -> np.ndarray:
@@ -88,6 +91,14 @@ class Dynamics:
         if rest:
             return expm(self.operator * lead)
         return np.linalg.matrix_power(self.propagator, n_lags)
+
+    def nearest_over(self, lead: int) -> np.ndarray:
+        """As `over`, but never refused: an unresolved mode follows a cosine from lag to lag."""
+        from scipy.linalg import fractional_matrix_power
+
+        if self.has_operator or lead % self.lag == 0:
+            return self.over(lead)
+        return fractional_matrix_power(self.propagator, lead / self.lag).real
 
     def noise_balance(self) -> np.ndarray:
         """Q, from the fluctuation-dissipation relation L C + C L^T + Q = 0, as it comes."""
@@ -140,13 +151,8 @@ class Dynamics:
         return Optimal(float(singular[0] ** 2), initial, propagator @ initial)
 
     def simulator(self) -> Simulator:
-        from scipy.linalg import solve_discrete_lyapunov
-
-        propagator = self.over(1)
-        innovation = self.error_covariance(1)
-        # This is `covariance`, unless the innovation had negative eigenvalues.
-        stationary = solve_discrete_lyapunov(propagator, innovation)
-        return Simulator(propagator, _square_root(innovation), _square_root(stationary))
+        """Its climate has the `covariance`, unless the innovation had negative eigenvalues."""
+        return Simulator.of(self.over(1), self.error_covariance(1))
 
 
 class Simulator(NamedTuple):
@@ -155,6 +161,21 @@ class Simulator(NamedTuple):
     propagator: np.ndarray
     innovation_root: np.ndarray
     stationary_root: np.ndarray
+
+    @classmethod
+    def of(cls, propagator: np.ndarray, innovation: np.ndarray) -> Simulator:
+        from scipy.linalg import solve_discrete_lyapunov
+
+        stationary = solve_discrete_lyapunov(propagator, innovation)
+        return cls(propagator, _square_root(innovation), _square_root(stationary))
+
+    def without(self, bias: np.ndarray) -> Simulator:
+        """With as much of a bias taken from the propagator as leaves it stable (Kilian 1998)."""
+        for share in np.linspace(1, 0.1, 10):
+            propagator = self.propagator - share * bias
+            if np.abs(np.linalg.eigvals(propagator)).max() < 1 - _ROUNDING:
+                return Simulator.of(propagator, self.innovation_root @ self.innovation_root)
+        return self
 
     def draw(self, random: np.random.Generator, n_steps: int) -> np.ndarray:
         """(steps, state), stationary from the first step on."""

@@ -26,6 +26,7 @@ from eofx.linalg.dynamics import Dynamics
 from eofx.methods.pops import POPModes, pops_of, timescales
 from eofx.preprocess import ahead
 from eofx.preprocess.forecasts import lead_dims
+from eofx.preprocess.new_data import Source
 from eofx.preprocess.options import Missing
 from eofx.results import protocol, summary
 from eofx.results.decomposition import Decomposition
@@ -125,6 +126,8 @@ class LinearInverseModel:
         leads: Spans | None = None,
         *,
         anomalies: bool = False,
+        climatology: Source = "fitted",
+        regrid: bool = False,
         missing: Missing = None,
         max_memory: Size = None,
     ) -> xr.DataArray:
@@ -133,7 +136,7 @@ class LinearInverseModel:
         Args:
             field: A record or a single map, as for `Modes.project`. By default the fitted record.
             leads: One or several, as steps or spans such as "6 months". By default the lag.
-            anomalies, missing, max_memory: As in `Modes.project`.
+            anomalies, climatology, regrid, missing, max_memory: As in `Modes.project`.
 
         Returns:
             PCs over `init`, `lead` and `mode`, for `modes.reconstruct(pcs=...)`. The coordinate
@@ -152,7 +155,12 @@ class LinearInverseModel:
         if field is not None:
             _check_not_forecast(field)
             pcs = self.modes.project(
-                field, anomalies=anomalies, missing=missing, max_memory=max_memory
+                field,
+                anomalies=anomalies,
+                climatology=climatology,
+                regrid=regrid,
+                missing=missing,
+                max_memory=max_memory,
             )
         values = np.tensordot(pcs.values, propagators, axes=(-1, -1))
         starts = ahead.as_starts(pcs.isel(mode=0, drop=True), steps, self._fit.samples)
@@ -233,6 +241,8 @@ class LinearInverseModel:
         """
         scheme = Scheme.of(leave_out, block)
         steps = self._steps("leads", leads)
+        if any(lead % self.lag for lead in steps):
+            self._model.require_operator()
         return lim_hindcast.cross_validate(
             self._fit, self.lag, field, target, steps, scheme, max_memory
         )
@@ -241,7 +251,7 @@ class LinearInverseModel:
         """The most that a state's area-weighted variance can grow, without noise, in each lead.
 
         Args:
-            leads: As in `forecast`. By default whole lags, for three of the longest decay times.
+            leads: As in `forecast`. By default from 0 to three of the longest decay times.
 
         Returns:
             The factor over `lead`. Above 1, the POPs interfere so that a pattern grows for a time.
@@ -252,10 +262,7 @@ class LinearInverseModel:
             True
         """
         if leads is None:
-            longest = dynamics.decay_times(self._model.eigenvalues, self.lag).max()
-            n_lags = max(_DECAY_TIMES_SHOWN * longest / self.lag, 2)
-            counts = np.unique(np.linspace(0, n_lags, _MOST_LEADS).round().astype(int))
-            leads = (counts * self.lag).tolist()
+            leads = self._leads_until_decayed()
         steps = self._steps("leads", leads, least=0)
         factors = [self._model.optimal(lead).growth for lead in steps]
         coords = {"lead": ahead.lead_coordinate(steps, self._fit.samples)}
@@ -415,6 +422,14 @@ class LinearInverseModel:
         if isinstance(listed, xr.DataArray):
             listed = listed.values
         return list(dict.fromkeys(whole_steps(name, s, self._fit.samples, least) for s in listed))
+
+    def _leads_until_decayed(self) -> list[int]:
+        """A long curve is thinned, but not at its start, where fast modes may give the peak."""
+        stride = 1 if self._model.has_operator else self.lag
+        longest = dynamics.decay_times(self._model.eigenvalues, self.lag).max()
+        last = max(_DECAY_TIMES_SHOWN * longest, 2 * self.lag) / stride
+        counts = np.r_[np.linspace(0, last, _MOST_LEADS), np.geomspace(1, last, _MOST_LEADS)]
+        return (stride * np.unique(counts.round().astype(int))).tolist()
 
     def _lags_with_pairs(self) -> list[int]:
         fit = self._fit

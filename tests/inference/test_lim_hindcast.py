@@ -147,3 +147,19 @@ def test_nino_34(shared):
     strict = lim.cross_validate(sst, 6, target=sst.eof.area_mean(**nino), block=10)
     assert strict.prediction.count() == 684
     assert strict.persistence.correlation[0] + 0.15 < strict.correlation[0] < 0.615
+
+
+def test_leads_between_lags_need_an_operator_of_the_model_but_not_of_each_fold():
+    # The last mode has almost no memory at the lag, so chance decides the sign of its eigenvalue.
+    states = ornstein_uhlenbeck(240)
+    for seed in range(4):
+        states[:, 2] = np.random.default_rng(seed).normal(size=240)
+        field = as_field(states)
+        lim = field.eof.fit(3).lim(2)
+        if lim.pops.period.isnull().any():
+            with pytest.raises(eofx.InputError, match=r"^The propagator.*Nyquist"):
+                lim.cross_validate(field, 3, block=5)
+            continue
+        between = lim.cross_validate(field, 3, block=5)
+        whole = field.eof.fit(3).lim(1).cross_validate(field, 3, block=5)
+        assert_allclose(between.rmse.mean(), whole.rmse.mean(), rtol=0.03)

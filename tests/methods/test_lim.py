@@ -341,6 +341,26 @@ def test_a_simulation_becomes_a_field_beyond_the_range_of_nanoseconds():
     assert_allclose(field.eof.fit(3).lim().pops.period[0], LIM.pops.period[0], rtol=0.05)
 
 
+def test_the_largest_growth_may_lie_between_lags_or_long_before_the_slowest_decay(long):
+    modes, _ = long
+    peak = modes.lim().optimal()
+    assert peak.lead % 3
+    assert modes.lim(3).optimal().lead == peak.lead
+    drift = 30 * np.cos(np.linspace(0, 3.5 * np.pi, 60_000))
+    slow = table(np.c_[modes.scores.values, drift]).eof.fit(4).lim()
+    assert slow.pops.decay_time[0] > 10_000
+    assert slow.optimal().lead == peak.lead
+
+
+def test_a_forecast_can_start_from_another_grid_and_climate():
+    other = FIELD.interp(lon=np.arange(0, 321, 20.0)) + 5
+    forecast = LIM.forecast(other, 2, regrid=True, climatology="own")
+    pcs = MODES.project(other.eof.regrid(FIELD).eof.anomalies(), anomalies=True)
+    assert_allclose(
+        forecast[:, 0], pcs.values @ LIM.propagator.values.T @ LIM.propagator.values.T, atol=1e-4
+    )
+
+
 def test_the_tau_test_passes_a_linear_system_and_fails_a_part_of_it():
     test = LIM.tau_test(n_draws=39)
     assert test.lag.values.tolist() == list(range(2, 13))
@@ -371,6 +391,18 @@ def test_the_tau_test_holds_its_level():
         outside = (test.autocorrelation < test.lower) | (test.autocorrelation > test.upper)
         rejected.append([~test.consistent.values, outside.values])
     assert_allclose(np.mean(rejected, axis=0), 0.1, atol=0.06)
+
+
+@pytest.mark.slow
+def test_the_tau_test_holds_its_level_with_many_pcs_in_a_short_record():
+    from scipy.signal import lfilter
+
+    p_values = []
+    for seed in range(40):
+        white = np.random.default_rng(seed).normal(size=(340, 20))
+        lim = table(lfilter([1], [1, -0.85], white, axis=0)[100:]).eof.fit(20).lim()
+        p_values.append(lim.tau_test(8, n_draws=39, seed=seed).p_value.item())
+    assert np.mean(p_values) == pytest.approx(0.5, abs=0.12)
 
 
 def test_a_loaded_model_is_the_fresh_one(tmp_path):
