@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from eofx.blocks.readers import SelectiveReader, reader_of, split_key
+from eofx.blocks.readers import DerivedReader, reader_of, split_key
 from eofx.blocks.sources import Chunks, cut, merged, working_dtype
 from eofx.blocks.workspace import workspace
 
@@ -35,11 +35,16 @@ class Averaging:
     old_shape: tuple[int, ...]
     new_shape: tuple[int, ...]
     least_weight: float
-    prepare: Callable[[np.ndarray], np.ndarray]  # sees each block of values first
+    prepare: Callable[[np.ndarray], np.ndarray] = np.asarray  # sees each block of values first
 
     @property
     def new_axes(self) -> tuple[int, ...]:
         return tuple(range(self.axes[0], self.axes[0] + len(self.new_shape)))
+
+    @property
+    def is_mixing(self) -> bool:
+        """Whether any new cell takes more than one old one."""
+        return bool((np.diff(self.weights.indptr) > 1).any())
 
     def at(self, picks: Sequence[np.ndarray]) -> Averaging:
         """For only these indices along each new axis."""
@@ -55,13 +60,17 @@ class Averaging:
         edges = np.cumsum([0, *lengths])
         return [self.at([np.arange(start, stop), *later]) for start, stop in pairwise(edges)]
 
-    def narrowed(self) -> tuple[list[slice], Averaging]:
-        """The part of each old axis that has any weight, and the averaging of that part."""
+    def window(self) -> list[slice]:
+        """The part of each old axis that has any weight."""
         used = self.weights.indices if self.weights.nnz else np.zeros(1, dtype=int)
         places = np.unravel_index(used, self.old_shape)
         least = math.ceil(_FEWEST_CELLS ** (1 / len(places)))
         pairs = zip(places, self.old_shape, strict=True)
-        window = [_span(index, least, size) for index, size in pairs]
+        return [_span(index, least, size) for index, size in pairs]
+
+    def narrowed(self) -> tuple[list[slice], Averaging]:
+        """The window, and the averaging of that part."""
+        window = self.window()
         cells = np.arange(math.prod(self.old_shape)).reshape(self.old_shape)[tuple(window)]
         if cells.shape == self.old_shape:
             return window, self
@@ -206,13 +215,9 @@ def _blockwise(values: Any, averaging: Averaging, others: Chunks, bands: tuple[i
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Reader(SelectiveReader):
-    """Averages what another reads, so that a later selection still reaches the files."""
+class _Reader(DerivedReader):
+    """Averages what another reads."""
 
-    name: str
-    chunks: tuple[tuple[int, ...], ...]
-    dtype: np.dtype
-    reader: SelectiveReader
     window: tuple[range, ...]  # of the reader's averaged axes: the old cells
     averaging: Averaging
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,6 +49,16 @@ class SelectiveReader(ABC):
         return dask.array.from_array(self, self.chunks, name=self.name, meta=meta)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class DerivedReader(SelectiveReader):
+    """Changes what another reads, so that a later selection still reaches the files."""
+
+    name: str
+    chunks: tuple[tuple[int, ...], ...]
+    dtype: np.dtype
+    reader: SelectiveReader
+
+
 def reader_of(array: Any) -> SelectiveReader | None:
     """The reader whose unchanged values the array is, if there is one."""
     from dask.highlevelgraph import HighLevelGraph
@@ -68,6 +81,25 @@ def narrowed(array: Any, picks: list[np.ndarray]) -> tuple[Any, list[np.ndarray]
     if reader is None:
         return array, picks
     return reader.select(picks), [np.arange(len(index)) for index in picks]
+
+
+def deferred(array: Any, key: tuple[slice, ...]) -> Callable[[], np.ndarray]:
+    """Reads this part of a NumPy or a dask array when called, even from within a task."""
+    source = array if isinstance(array, np.ndarray) else reader_of(array)
+    if source is not None:
+        return partial(_part_of, source, key)
+    distributed = sys.modules.get("distributed")
+    if distributed and distributed.futures_of(array):  # which a task could not wait for
+        return partial(np.asanyarray, array[key].compute())
+
+    import dask
+
+    (part,) = dask.optimize(array[key])  # without the other chunks, as it travels with each task
+    return partial(part.compute, scheduler="synchronous")
+
+
+def _part_of(source: Any, key: tuple[slice, ...]) -> np.ndarray:
+    return source[key]
 
 
 def split_key(key: Any, axes: Sequence[range]) -> tuple[tuple[range, ...], tuple]:

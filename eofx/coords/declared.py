@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from eofx.blocks.readers import SelectiveReader, chunked, reader_of
+from eofx.blocks.readers import DerivedReader, SelectiveReader, chunked, reader_of
 from eofx.blocks.sources import is_in_memory, working_dtype
 from eofx.coords import packing
 
@@ -121,13 +121,9 @@ def _masked_values(variable: xr.Variable, declared: Invalid) -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _MaskingReader(SelectiveReader):
+class _MaskingReader(DerivedReader):
     """Reads as another does. The record is surveyed only once a block may hold invalid values."""
 
-    name: str
-    chunks: tuple[tuple[int, ...], ...]
-    dtype: np.dtype
-    reader: SelectiveReader
     declared: Invalid
     confirmed: list[Invalid] = field(default_factory=list)  # empty until the survey
 

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,6 +24,7 @@ from eofx.coords.surface import SAME_DEGREES, Axis, Lattice, Sizes, Surface, sin
 Method = Literal["auto", "conservative", "bilinear"]
 Weights: TypeAlias = sparse.csr_array
 
+_REMEMBERED = 4  # matrices: the members of a model, or the staggered grids of a Dataset
 _ROUNDED_DEGREES = 2e-3  # an axis is another's if all its values are as close as this
 _SAME_WIDTH = 1e-3  # relative
 _SLIVER = 1e-5  # a smaller weight comes from rounding
@@ -40,7 +43,23 @@ _CELL_REACH = 0.65  # of its diagonal: a triangle's corners are farther out than
 
 
 def weights(source: Surface, target: Surface, method: Method) -> tuple[Weights, str]:
-    """The matrix, and the name of the method that it took."""
+    """The matrix, and the name of the method that it took. Calls share it, so leave it as it is."""
+    return _weights(_Grids(source.digest() + target.digest(), source, target), method)
+
+
+@dataclass(frozen=True)
+class _Grids:
+    """Two surfaces as a key."""
+
+    digest: bytes
+    source: Surface = field(compare=False)
+    target: Surface = field(compare=False)
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _weights(grids: _Grids, method: Method) -> tuple[Weights, str]:
+    source = grids.source
+    target = grids.target
     if source.lattice is not None and target.lattice is not None:
         matrix, name = _between_lattices(source.lattice, target.lattice, method)
         matrix = matrix[target.lattice.cells] @ _from_cells(source.lattice)

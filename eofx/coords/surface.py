@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
@@ -97,6 +98,16 @@ class Surface(NamedTuple):
     def vectors(self) -> np.ndarray:
         """The centres, one in a row."""
         return sphere.unit_vectors(self.lat, self.lon).reshape(-1, 3)
+
+    def digest(self) -> bytes:
+        """The same for surfaces with the same centres and edges, whatever their names."""
+        arrays = [self.lat, self.lon]
+        if self.lattice is not None:
+            arrays += [*self.lattice.lat, *self.lattice.lon]
+        digest = hashlib.sha256(repr((self.shape, self.are_stations)).encode())
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array, float).data)
+        return digest.digest()
 
     def coincides_with(self, other: Surface) -> bool:
         """Whether each cell lies where the other's does."""

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 import xarray as xr
 
 from eofx import validation
 from eofx.blocks.averaging import Averaging, averaged
-from eofx.blocks.sources import array_of, working_dtype
+from eofx.blocks.sources import array_of
 from eofx.coords import cells, contents, decode, remap, roles
 from eofx.coords.decode import Field
 from eofx.coords.remap import Method
 from eofx.coords.surface import Surface
 from eofx.errors import InputError, NoOverlapError, concerning
+from eofx.preprocess.block_screen import screened
 from eofx.preprocess.options import Missing, parse_codes
-from eofx.preprocess.recoding import Recoding
-from eofx.preprocess.screening import check_no_codes, check_no_land_code, evidence_in
 
 F = TypeVar("F", xr.DataArray, xr.Dataset)
 
@@ -77,74 +74,54 @@ def regrid(
     if min_area != 0:
         min_area = validation.probability("min_area", min_area, 0.5, certain=True)
     codes = parse_codes(missing)
-    request = _Request(target, method, min_area, codes)
+    regridded = partial(_regridded, target=target, method=method, min_area=min_area, codes=codes)
     if not isinstance(field, xr.Dataset):
         (array,) = decode.variables(field, None)
-        return request.regridded(array)
+        return regridded(array)
 
     arrays = decode.variables(field, None, _map_names(field))
-    has_map = [_is_map(array) for array in arrays]
-    results = {}
-    for array, is_map in zip(arrays, has_map, strict=True):
-        with concerning(f"For {array.name}"):
-            results[array.name] = request.regridded(array) if is_map or not any(has_map) else array
+    has_maps = any(_is_map(array) for array in arrays)
+    results = {array.name: array for array in arrays}
+    for array in arrays:
+        if _is_map(array) or not has_maps:  # series beside maps stay as they are
+            with concerning(f"For {array.name}"):
+                results[array.name] = regridded(array)
     return xr.Dataset(results, attrs=_still_true(field.attrs))
 
 
-class _Change(NamedTuple):
-    """From one grid to another."""
+def _regridded(
+    field: xr.DataArray,
+    target: Field,
+    method: Method,
+    min_area: float,
+    codes: tuple[float, ...] | None,
+) -> xr.DataArray:
+    old_grid, new_grid = _with_same_axes(_grid_of(field), _target_grid(target, field.name))
+    if not codes and _are_identical(old_grid, new_grid):
+        return field
+    old = _surface(old_grid)
+    new = _surface(new_grid)
+    _check_names_are_free(field, old, new)
+    weights, method_taken = remap.weights(old, new, method)
+    if not weights.nnz:
+        raise NoOverlapError(
+            f"The field ({_extent(old)}) covers no cell of the target ({_extent(new)}). Give "
+            "a field and a target that overlap."
+        )
 
-    old: Surface
-    new: Surface
-    weights: remap.Weights
-    method: str
+    values = array_of(field.variable)
+    axes = field.get_axis_num(old.dims)
+    averaging = Averaging(weights, axes, old.shape, new.shape, min_area)
+    time_axes = field.get_axis_num(roles.time_dims(field)[:1])
+    averaging = screened(averaging, values, time_axes, codes)
 
-
-@dataclass
-class _Request:
-    """The arguments of one call, whose variables may share their weights."""
-
-    target: Field
-    method: Method
-    min_area: float
-    codes: tuple[float, ...] | None
-    known: list[_Change] = dataclasses.field(default_factory=list)
-
-    def regridded(self, field: xr.DataArray) -> xr.DataArray:
-        old_grid, new_grid = _with_same_axes(_grid_of(field), _target_grid(self.target, field.name))
-        if not self.codes and _are_identical(old_grid, new_grid):
-            return field
-        change = self._change(_surface(old_grid), _surface(new_grid))
-        _check_names_are_free(field, change)
-
-        is_mixing = bool((np.diff(change.weights.indptr) > 1).any())
-        time_axes = field.get_axis_num(roles.time_dims(field)[:1])
-        prepare = partial(_without_codes, self.codes, time_axes, is_mixing)
-        axes = field.get_axis_num(change.old.dims)
-        shapes = (change.old.shape, change.new.shape)
-        averaging = Averaging(change.weights, axes, *shapes, self.min_area, prepare)
-        values = averaged(array_of(field.variable), averaging)
-
-        dims = averaging.as_new(averaging.others(field.dims, are_new=False), change.new.dims)
-        coords = _coordinates(field, old_grid, new_grid)
-        result = xr.DataArray(values, coords, dims, field.name, _still_true(field.attrs))
-        cells = " x ".join(map(str, change.old.shape))
-        result.attrs[_REGRIDDED] = f"{change.method}, from {cells} cells"
-        result.encoding = _still_true(field.encoding)
-        return result
-
-    def _change(self, old: Surface, new: Surface) -> _Change:
-        for known in self.known:
-            if old.coincides_with(known.old) and new.coincides_with(known.new):
-                return known._replace(old=old, new=new)
-        change = _Change(old, new, *remap.weights(old, new, self.method))
-        if not change.weights.nnz:
-            raise NoOverlapError(
-                f"The field ({_extent(old)}) covers no cell of the target ({_extent(new)}). Give "
-                "a field and a target that overlap."
-            )
-        self.known.append(change)
-        return change
+    dims = averaging.as_new(averaging.others(field.dims, are_new=False), new.dims)
+    coords = _coordinates(field, old_grid, new_grid)
+    attrs = _still_true(field.attrs)
+    attrs[_REGRIDDED] = f"{method_taken}, from {' x '.join(map(str, old.shape))} cells"
+    result = xr.DataArray(averaged(values, averaging), coords, dims, field.name, attrs)
+    result.encoding = _still_true(field.encoding)
+    return result
 
 
 # The two grids
@@ -271,9 +248,9 @@ def _extent(surface: Surface) -> str:
 # The result
 
 
-def _check_names_are_free(field: xr.DataArray, change: _Change) -> None:
-    for dim in change.new.dims:
-        if dim in field.dims and dim not in change.old.dims:
+def _check_names_are_free(field: xr.DataArray, old: Surface, new: Surface) -> None:
+    for dim in new.dims:
+        if dim in field.dims and dim not in old.dims:
             raise InputError(
                 f"The target's cells lie along {dim!r}, which in the field is another dimension. "
                 f"Give the field's another name with .rename({dim}=...)."
@@ -292,21 +269,3 @@ def _coordinates(field: xr.DataArray, old: xr.DataArray, new: xr.DataArray) -> x
 
 def _still_true(attrs: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
     return {key: value for key, value in attrs.items() if key not in _OF_OLD_GRID}
-
-
-def _without_codes(
-    codes: tuple[float, ...] | None, time_axes: tuple[int, ...], is_mixing: bool, block: np.ndarray
-) -> np.ndarray:
-    """Codes that were named become gaps. Others are refused now, as a mean would hide them."""
-    if np.ma.isMaskedArray(block):
-        block = np.ma.filled(block.astype(working_dtype(block.dtype)), np.nan)
-    block = Recoding(codes or ()).applied(block)
-    if codes == () or not is_mixing or not block.size:
-        return block
-    steps = np.moveaxis(block, time_axes, 0) if time_axes else block[None]
-    panel = steps.reshape(len(steps), -1)
-    evidence = evidence_in(panel, np.arange(panel.shape[1]), None)
-    with concerning("In regrid, which comes before any other step"):
-        check_no_codes([evidence], codes or (), in_mean=True)
-        check_no_land_code(panel, codes or ())
-    return block

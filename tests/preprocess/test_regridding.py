@@ -313,6 +313,58 @@ def test_land_that_holds_a_code_among_the_data_is_refused(code):
     assert sea.clip(code).fillna(code).eof.regrid(centred(10)).notnull().all()  # a bound
 
 
+@pytest.mark.parametrize("code", [0, 99.9, -9.99])
+@pytest.mark.parametrize("layout", ["steps", "tiles", "files", "one map", "regridded before"])
+def test_land_is_found_whatever_the_chunks(code, layout, tmp_path):
+    sea = (noise(centred(6), 4, "f4") - 275).where(smooth(centred(6)) < 1)
+    coded = sea.fillna(code)
+    if layout == "files":
+        for step in range(4):
+            coded[[step]].to_netcdf(tmp_path / f"{step}.nc")
+        coded = eofx.open(str(tmp_path / "*.nc"))
+    elif layout == "one map":
+        coded = coded[0]
+        sea = sea[0]
+    elif layout == "regridded before":
+        coded = coded.chunk(time=1).eof.regrid(coded.isel(lon=slice(None, None, -1)))
+    else:
+        coded = coded.chunk({"time": 1} if layout == "steps" else {"time": 2, "lat": 10})
+    with pytest.raises(InputError, match=rf"missing=\[{code}\]"):
+        coded.eof.regrid(centred(10)).compute()
+    found = coded.eof.regrid(centred(10), missing=code)
+    np.testing.assert_allclose(found, sea.eof.regrid(centred(10)), atol=1e-5)
+
+
+def test_the_land_of_a_single_map_of_salinity_is_found(shared):
+    salinity = eofx.open(shared / "wild/icon_salinity_unstructured_radians.nc")
+    with pytest.raises(InputError, match=r"missing=\[0\]"):
+        salinity.eof.regrid(centred(20)).compute()
+    assert salinity.eof.regrid(centred(20), missing=0).min() > 19
+
+
+def test_a_single_map_may_be_rounded_bounded_or_cut_off():
+    values = noise(centred(3), 1)[0] - 280
+    for field in (values.round(), values.clip(0), values.where(values > 3, 0), values.clip(0, 9.9)):
+        assert field.eof.regrid(centred(10)).notnull().all()
+
+
+def test_weights_are_built_once_for_the_same_centres_and_edges(monkeypatch):
+    field = noise(rotated(9), 2)
+    expected = field.eof.regrid(centred(20))
+    with monkeypatch.context() as patch:
+        patch.delattr("eofx.coords.remap._with_irregular")
+        xr.testing.assert_equal(field.copy(deep=True).eof.regrid(centred(20)), expected)
+
+    field = noise(centred(5), 2)
+    rows = grid([-60, 0, 60], np.arange(0, 360, 30))
+    for edge in (20, 40):
+        edges = np.array([-90, -edge, edge, 90.0])
+        rows["lat_bnds"] = (("lat", "bnds"), np.c_[edges[:-1], edges[1:]])
+        rows.lat.attrs["bounds"] = "lat_bnds"
+        found = area_mean_by_hand(field.eof.regrid(rows), edges)
+        np.testing.assert_allclose(found, area_mean_by_hand(field, np.arange(-90, 91, 5)), 1e-12)
+
+
 def test_rain_is_no_code():
     field = noise(centred(6), 20)
     random = np.random.default_rng(1)
@@ -489,7 +541,7 @@ def test_real_grids_serve_as_source_and_as_target(name, shared):
     back = there.eof.regrid(centred(2))
     assert back.count() > 5
     assert abs(back - smooth(back)).median() < 0.05
-    result = field.eof.regrid(centred(4))
+    result = field.eof.regrid(centred(4), missing=[])  # ICON's land is 0
     assert result.chunks
     assert result.dtype == field.dtype
     assert set(result.coords) & {"cell_area", "TAREA", "rlat", "i"} == set()
