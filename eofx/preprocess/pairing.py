@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,7 +21,7 @@ from eofx.preprocess.filters import still_to_filter
 from eofx.preprocess.options import Options
 from eofx.preprocess.select import choose_samples, in_years
 
-CASES = "eofx_cases"  # an attribute for such a series if it has gaps, and so cannot be boolean
+CASES = "eofx_cases"  # marks a series that names cases, if it has gaps and so cannot be boolean
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,16 +73,18 @@ class Pairing:
 
     def of_series(self, values: np.ndarray, series: xr.DataArray) -> np.ndarray:
         """(pairs, series), of its values in the shape of `steps`."""
-        options = still_to_filter(self.options, series, self.steps)
         picks = (*self.picks, self.pairs.first)
-        on_pairs = not self.filter_first and any(pick.averages for pick in picks)
-        is_measured = not names_cases(series)
-        if is_measured and not on_pairs:
-            values = self._before_picking(values, self.steps, options)
-        for pick in picks:
-            values = pick.means(values, values.ndim - 1)
-        if is_measured and on_pairs:
-            values = _filtered(values, self._periods, options)
+
+        def to_pairs(values: np.ndarray) -> np.ndarray:
+            for pick in picks:
+                values = pick.means(values, values.ndim - 1)
+            return values
+
+        if names_cases(series):
+            values = to_pairs(values)
+        else:
+            averages = any(pick.averages for pick in picks)
+            values = self._prepared(series, self.steps, values, to_pairs, averages)
         return values.reshape(-1, len(self.pairs.samples)).T
 
     def of_control(self, control: xr.DataArray, pooled: tuple[Hashable, ...]) -> np.ndarray:
@@ -90,7 +92,6 @@ class Pairing:
         laid_out = self._with_members(control, pooled)
         given = align.read_series(laid_out, "The control", keep=laid_out.dims[:-1])
         steps, values = in_time_order(given)
-        options = still_to_filter(self.options, control, steps)
         is_dated = steps.timeline is not None
         wanted = self._periods if is_dated else self.steps
         own, theirs, _ = align.align(steps, wanted, names=("control", "series"))
@@ -101,16 +102,30 @@ class Pairing:
                 argument("season"),
                 ".",
             )
-        on_pairs = own.averages and not self.filter_first
-        if not on_pairs:
-            values = self._before_picking(values, steps, options)
-        found = np.full((*values.shape[:-1], wanted.n_steps), np.nan)
-        found[..., theirs.steps] = own.means(values, values.ndim - 1)
-        if on_pairs:
-            found = _filtered(found, wanted, options)
+
+        def to_pairs(values: np.ndarray) -> np.ndarray:
+            found = np.full((*values.shape[:-1], wanted.n_steps), np.nan)
+            found[..., theirs.steps] = own.means(values, values.ndim - 1)
+            return found
+
+        found = self._prepared(control, steps, values, to_pairs, own.averages)
         if not is_dated:
             found = found[..., self.picks[0].steps[self.pairs.first.steps]]
         return found.reshape(-1, len(self.pairs.samples)).T
+
+    def _prepared(
+        self,
+        series: xr.DataArray,
+        steps: Samples,
+        values: np.ndarray,
+        to_pairs: Callable[[np.ndarray], np.ndarray],
+        averages: bool,
+    ) -> np.ndarray:
+        """The values at the pairs, and filtered. Means go through the filter as the field's do."""
+        options = still_to_filter(self.options, series, steps)
+        if averages and not self.filter_first:
+            return _filtered(to_pairs(values), self._periods, options)
+        return to_pairs(self._before_picking(values, steps, options))
 
     def _before_picking(self, values: np.ndarray, steps: Samples, options: Options) -> np.ndarray:
         if options.needs_neighbours or not (self.harmonics_first and _has_all_days(steps)):
