@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,6 +57,7 @@ class DataMatrix:
     completion: Completion | None  # what filled the gaps, if there were any
     lazy: bool = False  # whether the field was, so that results of its size should be
     filled: Filled | None = None
+    before_filter: RawFill | None = None  # what filled the gaps that a filter would have widened
 
     @classmethod
     def read(
@@ -65,16 +66,16 @@ class DataMatrix:
         """Read the field, once, and preprocess it."""
         weights = raw_weights(selection)
         preprocessor, rows = Preprocessor.plan(selection)
-        anomalies, filled = read_anomalies(selection, rows, weights, work, preprocessor.fit)
+        anomalies, fill = read_anomalies(selection, rows, weights, work, preprocessor.fit)
         data = cls.of(anomalies, selection, weights, treat_gaps)
-        if filled is None:
+        if fill is None:
             return data
         coverage = data.coverage._replace(
-            filled_values=data.coverage.filled_values + filled.filled_values,
-            fill_rank=filled.fill_rank,
-            fill_error=filled.fill_error,
+            filled_values=data.coverage.filled_values + fill.coverage.filled_values,
+            fill_rank=fill.coverage.fill_rank,
+            fill_error=fill.coverage.fill_error,
         )
-        return replace(data, coverage=coverage)
+        return replace(data, coverage=coverage, before_filter=fill)
 
     @classmethod
     def of(
@@ -235,16 +236,30 @@ class DataMatrix:
         )
 
 
+class RawFill(NamedTuple):
+    """Estimates for the gaps in raw values: `left @ right`, with the steps undone."""
+
+    selection: Selection  # whose samples are the rows of `left`
+    preprocessor: Preprocessor
+    left: np.ndarray
+    right: np.ndarray
+    coverage: Coverage
+
+    @classmethod
+    def of(cls, data: DataMatrix, selection: Selection) -> RawFill:
+        return cls(selection, data.preprocessor, *data.estimates(), data.coverage)
+
+
 def read_anomalies(
     selection: Selection,
     rows: Rows,
     weights: RawWeights,
     work: Workspace,
     preprocess: Callable[[Matrix, Rows, np.ndarray], Anomalies],
-) -> tuple[Anomalies, Coverage | None]:
+) -> tuple[Anomalies, RawFill | None]:
     """A filter would widen each gap to its window, so before one the gaps are filled.
 
-    Also returns what was filled, if anything.
+    Also returns what filled them, if anything.
     """
     anomalies = preprocess(selection.read(rows, work), rows, selection.wanted)
     options = selection.options
@@ -259,9 +274,10 @@ def read_anomalies(
     unfiltered = preprocessor.fit(whole.read(whole_rows, work), whole_rows, whole.wanted)
     data = DataMatrix.of(unfiltered, whole, weights)
     raw = selection.read(rows, work)
-    if data.completion is not None:
-        raw = _filled(raw, data, rows.record.tile(rows.reading.counts))
-    return preprocess(raw, rows, selection.wanted), data.coverage
+    if data.completion is None:  # all gaps are in cells that are left out
+        return preprocess(raw, rows, selection.wanted), None
+    fill = RawFill.of(data, whole)
+    return preprocess(_filled(raw, fill), rows, selection.wanted), fill
 
 
 def _lacks_only_whole_rows(anomalies: Anomalies) -> bool:
@@ -270,19 +286,22 @@ def _lacks_only_whole_rows(anomalies: Anomalies) -> bool:
     return bool((by_row == 0).any() and np.isin(by_row, (0, n_cells)).all())
 
 
-def _filled(raw: Matrix, data: DataMatrix, counts: np.ndarray) -> Matrix:
-    """The raw values with estimates in their gaps. Each sample stands for `counts` of the rows."""
-    left, right = data.estimates()
-    steps = data.preprocessor.at(data.samples).without(Centre)
-    names = list(data.preprocessor.parameters)
+def _filled(raw: Matrix, fill: RawFill) -> Matrix:
+    """The raw values with estimates in their gaps. That of a mean goes to each of its rows."""
+    preprocessor = fill.preprocessor
+    samples = fill.selection.samples
+    counts = samples.tile(fill.selection.sampling.counts)
+    steps = preprocessor.at(samples).without(Centre)
+    names = list(preprocessor.parameters)
+    left = fill.left  # a kernel that named `fill` would carry the field along
 
     def kernel(panel: np.ndarray, right: np.ndarray, *arrays: np.ndarray) -> PanelResult:
         estimate = steps.inverse(left @ right, dict(zip(names, arrays, strict=True)))
         estimate = np.repeat(estimate, counts, axis=0).astype(panel.dtype)
         return PanelResult(panel=np.where(np.isnan(panel), estimate, panel))
 
-    parameters = data.preprocessor.parameters.values()
-    return sweep(raw, kernel, right, *parameters, label="Filling gaps").matrix
+    parameters = preprocessor.parameters.values()
+    return sweep(raw, kernel, fill.right, *parameters, label="Filling gaps").matrix
 
 
 def leading_svd(

@@ -14,7 +14,7 @@ from eofx.blocks.sources import working_dtype
 from eofx.blocks.workspace import workspace
 from eofx.coords.labels import average, only
 from eofx.errors import InputError, argument
-from eofx.preprocess.data_matrix import DataMatrix
+from eofx.preprocess.data_matrix import DataMatrix, RawFill
 from eofx.preprocess.earlier import step_attrs
 from eofx.preprocess.filters import as_filtered, filter_attrs, known_filter
 from eofx.preprocess.options import Preprocessing, parse_options, takes_preprocessing
@@ -88,10 +88,7 @@ def matrix(field: xr.DataArray | xr.Dataset, **options: Unpack[Preprocessing]) -
         >>> eofx.matrix(eofx.datasets.sample()).dims
         ('time', 'cell')
     """
-    parsed = parse_options(options)
-    if parsed.needs_neighbours and parsed.gaps == "fill":
-        field = _with_gaps_filled(field, select(field, parsed.for_whole_record))
-    selection = select(field, parsed)
+    selection = select(field, parse_options(options))
     data = _read(selection)
     left, right = data.estimates()
     if data.completion is not None:
@@ -103,7 +100,10 @@ def matrix(field: xr.DataArray | xr.Dataset, **options: Unpack[Preprocessing]) -
         values = np.where(np.isnan(values), left @ right, values)
         return block.steps.only(Centre).transform(values, block.parameters) * roots
 
-    arrays = over_field(data.preprocessor, kernel, [left], [right, roots], selection)
+    raw = None
+    if data.before_filter is not None:
+        raw = _with_estimates(data.before_filter)
+    arrays = over_field(data.preprocessor, kernel, [left], [right, roots], selection, raw=raw)
     samples = data.samples
     used = data.weights.used
     values = np.concatenate([array.reshape(*samples.shape, -1) for array in arrays], axis=-1)
@@ -151,23 +151,23 @@ def fill_gaps(field: F, **options: Unpack[Preprocessing]) -> F:
             argument("ensemble", "auto"),
             ".",
         )
-    return _with_gaps_filled(field, selection)
+    arrays = _with_estimates(RawFill.of(_read(selection), selection))
+    space = selection.space
+    filled = space.label_field(arrays, selection.samples)
+    for variable in selection.variables:
+        own = filled[variable.field.name] if space.is_dataset else filled
+        own.attrs = dict(variable.field.attrs)
+    return _in_own_order(filled, field)
 
 
-def _with_gaps_filled(field: Any, selection: Selection) -> Any:
-    data = _read(selection)
-    left, right = data.estimates()
+def _with_estimates(fill: RawFill) -> list[Any]:
+    """The raw values of each variable, with estimates in their gaps."""
 
     def kernel(block: Block, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         estimate = block.steps.without(Centre).inverse(left @ right, block.parameters)
         return np.where(np.isnan(block.raw), estimate, block.raw)
 
-    arrays = over_field(data.preprocessor, kernel, [left], [right], selection)
-    filled = data.space.label_field(arrays, data.samples)
-    for variable in selection.variables:
-        own = filled[variable.field.name] if data.space.is_dataset else filled
-        own.attrs = dict(variable.field.attrs)
-    return _in_own_order(filled, field)
+    return over_field(fill.preprocessor, kernel, [fill.left], [fill.right], fill.selection)
 
 
 def _read(selection: Selection) -> DataMatrix:
@@ -222,23 +222,25 @@ def over_field(
     by_cell: Sequence[np.ndarray],
     source: Selection | Placement,
     lazy: bool = False,
+    raw: list[Any] | None = None,
 ) -> list[Any]:
     """For each variable, `kernel(block, *by_row, *by_cell)` over all samples and cells.
 
-    `source` is the field to read or, failing one, just the rows.
+    `source` is the field to read or, failing one, just the rows. A filter runs on `raw`, if that
+    is given, in place of the field's own record.
     """
     arrays = (*by_cell, *preprocessor.parameters.values())
     by_variable = list(zip(*(preprocessor.space.split(array) for array in arrays), strict=True))
     on_block = partial(_on_block, kernel, list(preprocessor.parameters))
     if isinstance(source, Selection) and preprocessor.options.needs_neighbours:
-        return _from_whole_record(preprocessor, on_block, by_row, by_variable, source)
+        return _from_whole_record(preprocessor, on_block, by_row, by_variable, source, raw)
 
     samples = source.samples
     placement = Placement.of(samples) if isinstance(source, Selection) else source
     pipeline = placement.pipeline(preprocessor)
 
-    def on_rows(raw: Any, numbers: np.ndarray, *factors: np.ndarray) -> np.ndarray:
-        return on_block(pipeline.take(numbers[:, 0])[0], (), raw, *factors)
+    def on_rows(values: Any, numbers: np.ndarray, *factors: np.ndarray) -> np.ndarray:
+        return on_block(pipeline.take(numbers[:, 0])[0], (), values, *factors)
 
     numbers = np.arange(len(samples))[:, None]
     rows = [factor.reshape(*samples.shape, -1) for factor in (numbers, *by_row)]
@@ -246,12 +248,12 @@ def over_field(
         dtype = preprocessor.dtype
         return [blockwise(on_rows, rows, columns, dtype, lazy=lazy) for columns in by_variable]
     results = []
-    for raw, columns in zip(source.arrays(source.sampling.steps), by_variable, strict=True):
-        dtype = working_dtype(raw.dtype)
+    for array, columns in zip(source.arrays(source.sampling.steps), by_variable, strict=True):
+        dtype = working_dtype(array.dtype)
         if source.sampling.averages:
-            raw = average(raw, source.sampling.counts, len(samples.dims) - 1)
+            array = average(array, source.sampling.counts, len(samples.dims) - 1)
         together = preprocessor.options.internal
-        results.append(blockwise(on_rows, rows, columns, dtype, raw, all_members=together))
+        results.append(blockwise(on_rows, rows, columns, dtype, array, all_members=together))
     return results
 
 
@@ -261,8 +263,11 @@ def _from_whole_record(
     by_row: Sequence[np.ndarray],
     by_variable: list[tuple[np.ndarray, ...]],
     selection: Selection,
+    arrays: list[Any] | None,
 ) -> list[Any]:
     rows = selection.rows(whole_record=True)
+    if arrays is None:
+        arrays = selection.arrays(rows.reading.steps)
     pipeline = preprocessor.pipeline(rows)
     samples = selection.samples
 
@@ -271,7 +276,7 @@ def _from_whole_record(
         return partial(on_block, steps, [factor[numbers] for factor in by_row]), needed
 
     results = []
-    for array, columns in zip(selection.arrays(rows.reading.steps), by_variable, strict=True):
+    for array, columns in zip(arrays, by_variable, strict=True):
         space_shape = array.shape[len(samples.dims) :]
         raw = array.reshape(-1, *space_shape)
         result = blockwise_with_overlap(part, len(samples), columns, working_dtype(raw.dtype), raw)

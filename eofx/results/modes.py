@@ -114,17 +114,14 @@ class Modes:
     @property
     def pcs(self) -> xr.DataArray:
         """The principal components, with unit variance."""
-        pcs = projection.as_pcs(self._fit.samples, self._fit.series)
-        pcs = pcs.assign_attrs(filter_attrs(self._fit.preprocessor.options))
-        return self._with_origin(as_filtered(pcs))
+        return self._as_fitted(projection.as_pcs(self._fit.samples, self._fit.series))
 
     @property
     def scores(self) -> xr.DataArray:
         """The principal components with the eigenvalue as their variance."""
         fit = self._fit
         values = fit.series * np.sqrt(fit.variances)
-        scores = fit.samples.label(values, "scores", mode=fit.numbers)
-        return self._with_origin(scores.assign_attrs(filter_attrs(fit.preprocessor.options)))
+        return self._as_fitted(fit.samples.label(values, "scores", mode=fit.numbers))
 
     @property
     def eigenvalues(self) -> xr.DataArray:
@@ -522,6 +519,11 @@ class Modes:
     def _project(self, field: Field, options: ProjectionOptions) -> xr.DataArray:
         projector = Projector(self._fit, self._domain(), self._solve)
         return self._with_origin(projector.project(field, options))
+
+    def _as_fitted(self, series: xr.DataArray) -> xr.DataArray:
+        """Series of the fit, which say what filter they have been through."""
+        series = series.assign_attrs(filter_attrs(self._fit.preprocessor.options))
+        return self._with_origin(as_filtered(series))
 
     def _with_origin(self, series: xr.DataArray) -> xr.DataArray:
         """So that maps can tell when they regress the fitted field on its own PCs."""

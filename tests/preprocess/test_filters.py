@@ -326,6 +326,21 @@ def test_a_fit_fills_scattered_gaps_before_it_filters(options, chunks):
     )
 
 
+def test_the_filtered_matrix_of_a_region_has_the_weights_of_the_fit():
+    uneven = oracle.field(240, lat=[0, 5, 10, 30, 35, 70])
+    options = {"lat": (8, 40), **LOW}
+    matrix = uneven.eof.matrix(**options).dropna("time")
+    squares = np.linalg.svd(matrix, compute_uv=False)[:3] ** 2
+    assert_allclose(squares / (len(matrix) - 1), uneven.eof.fit(3, **options).eigenvalues, 1e-7)
+
+
+def test_scores_are_filtered_no_more_often_than_pcs():
+    modes = FIELD.eof.fit(1, **LOW)
+    other = FIELD.copy(data=np.random.default_rng(0).normal(size=FIELD.shape))
+    of_scores = other.eof.correlation_map(modes.scores, **LOW)
+    assert_allclose(of_scores, other.eof.correlation_map(modes.pcs, **LOW), atol=1e-10)
+
+
 def test_a_sum_with_filtered_values_is_not_taken_for_filtered(tmp_path):
     series = FIELD[:, 0, 0].reset_coords(drop=True)
     filtered = FIELD.eof.anomalies(**LOW)
