@@ -7,7 +7,8 @@ from typer import Argument, Exit, Option, Typer
 
 import eofx
 from eofx.cli import arguments as arg
-from eofx.cli import evaluate, figures, inputs, maps, outputs, parsing, tables
+from eofx.cli import evaluate, figures, inputs, maps, outputs, parsing
+from eofx.cli.field_flags import FieldFlags
 from eofx.cli.fitting import FitFlags
 from eofx.cli.groups import with_groups
 
@@ -69,23 +70,11 @@ app.command()(evaluate.evaluate)
 
 
 @app.command()
+@with_groups
 def project(
     modes: arg.ModesFile,
     files: arg.FilesOrTable,
-    var: arg.Var = None,
-    sel: arg.Sel = None,
-    years: arg.Years = None,
-    means_of: arg.MeansOf = None,
-    fill_value: arg.FillValue = None,
-    max_memory: arg.MaxMemory = None,
-    sites: arg.Sites = None,
-    site: arg.Site = None,
-    site_column: arg.SiteColumn = None,
-    missing: arg.Missing = None,
-    dayfirst: arg.Dayfirst = None,
-    decimal: arg.Decimal = None,
-    calendar: arg.Calendar = None,
-    encoding: arg.Encoding = None,
+    flags: FieldFlags,
     anomalies: Annotated[
         bool, Option("--anomalies", help="The files hold anomalies already.")
     ] = False,
@@ -109,15 +98,13 @@ def project(
 ) -> None:
     """Write the PCs of other data or of forecasts, as CSV or, for an output in .nc, as NetCDF."""
     record = None if climatology in ("fitted", "own") else climatology
-    outputs.check([output], inputs.paths(modes, *files, sites, record), force)
+    outputs.check([output], inputs.paths(modes, *files, flags.sites, record), force)
     fitted = inputs.modes(modes)
-    reading = inputs.index_options(None, None, missing, dayfirst, decimal, calendar, encoding)
-    inputs.check_unused(reading, files)
-    table = tables.Options(sites, site, site_column, reading)
-    field = inputs.field(files, var, sel, years, means_of, table)
+    inputs.check_unused(flags.reading(), files)
+    field = flags.field(files, flags.years)
     source: Any = climatology
     if record:
-        source = inputs.field([record], var, sel, None, means_of, table)
+        source = flags.field([record])
     pcs = fitted.project(
         field,
         anomalies=anomalies,
@@ -125,8 +112,8 @@ def project(
         regrid=regrid,
         average=average,
         months=cast("Any", months),  # older versions of typer take no Literal
-        missing=parsing.codes(fill_value, "--fill-value"),
-        max_memory=max_memory,
+        missing=parsing.codes(flags.fill_value, "--fill-value"),
+        max_memory=flags.max_memory,
     )
     outputs.series(pcs, output)
 

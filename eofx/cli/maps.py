@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import eofx
 from eofx.cli import arguments as arg
 from eofx.cli import figures, inputs, outputs, parsing, tables
+from eofx.cli.field_flags import FieldFlags
 from eofx.cli.groups import with_groups
 from eofx.errors import InputError, concerning
 
@@ -18,24 +19,10 @@ _MOST_DATES_SHOWN = 30
 
 
 @dataclass(frozen=True)
-class MapFlags:
+class MapFlags(FieldFlags):
     """Those of every map."""
 
-    var: arg.Var = None
-    sel: arg.Sel = None
-    years: arg.Years = None
-    means_of: arg.MeansOf = None
-    fill_value: arg.FillValue = None
-    max_memory: arg.MaxMemory = None
-    sites: arg.Sites = None
-    site: arg.Site = None
-    site_column: arg.SiteColumn = None
     column: arg.Column = None
-    missing: arg.Missing = None
-    dayfirst: arg.Dayfirst = None
-    decimal: arg.Decimal = None
-    calendar: arg.Calendar = None
-    encoding: arg.Encoding = None
     months: arg.Months = None
     lat: arg.Lat = None
     lon: arg.Lon = None
@@ -55,21 +42,12 @@ class MapFlags:
         sources = inputs.paths(*read, self.sites, self.mask, *(self.control or []))
         outputs.check([self.output], sources, self.force, self.plot)
 
-    def reading(self, season: str | None) -> dict[str, Any]:
-        """The arguments of `read_index`."""
-        text = (self.missing, self.dayfirst, self.decimal, self.calendar, self.encoding)
-        return inputs.index_options(self.column, season, *text)
-
     def check_unused(self, files: list[str], season: str | None) -> None:
         """For a command that reads no index but its controls."""
-        reading = self.reading(season)
+        reading = self.reading(self.column, season)
         if self.control:
             reading = {name: reading[name] for name in reading if name not in tables.TEXT_OPTIONS}
         inputs.check_unused(reading, files)
-
-    def field(self, files: list[str]) -> "inputs.Field":
-        table = tables.Options(self.sites, self.site, self.site_column, self.reading(None))
-        return inputs.field(files, self.var, self.sel, None, self.means_of, table)
 
     def options(self, seasons: list[str] | None) -> dict[str, Any]:
         """What is not given is left to the maps."""
@@ -102,7 +80,7 @@ class MapFlags:
 
     def _controls(self) -> "list[xr.DataArray] | None":
         if self.control:
-            reading = self.reading(self.control_season)
+            reading = self.reading(self.column, self.control_season)
             return [inputs.index(text, reading) for text in self.control]
         if self.control_season:
             raise InputError("--control-season describes --control. Give that, or leave it out.")
@@ -204,7 +182,7 @@ def _modes_or_index(path: Path, files: list[str], flags: MapFlags, season: str |
     if inputs.holds_result(path):
         flags.check_unused(files, season)
         return inputs.modes(path)
-    return eofx.read_index(path, **flags.reading(season))
+    return eofx.read_index(path, **flags.reading(flags.column, season))
 
 
 def _maps_on(source: Any, name: str, field: Any, options: dict[str, Any]) -> "xr.DataArray":

@@ -73,18 +73,16 @@ def maps(array: xr.DataArray, path: Path) -> None:
     """As CSV if the name says so, otherwise as NetCDF."""
     from eofx.io.tables.export import to_long_csv
 
-    if path.suffix.lower() != ".csv":
+    if path.suffix.lower() == ".csv":
+        _csv(to_long_csv(array), path)
+    else:
         netcdf(array, path)
-        return
-    with atomic(path) as draft:
-        draft.write_text(to_long_csv(array), encoding="utf-8", newline="")
 
 
 def table(rows: pd.DataFrame, path: Path) -> None:
     from eofx.io.tables.export import table_to_csv
 
-    with atomic(path) as draft:
-        draft.write_text(table_to_csv(rows), encoding="utf-8", newline="")
+    _csv(table_to_csv(rows), path)
 
 
 def series(array: xr.DataArray, path: Path | None) -> None:
@@ -96,5 +94,9 @@ def series(array: xr.DataArray, path: Path | None) -> None:
     elif path.suffix == ".nc":
         netcdf(array, path)
     else:
-        with atomic(path) as draft:
-            draft.write_text(to_csv(array), encoding="utf-8", newline="")
+        _csv(to_csv(array), path)
+
+
+def _csv(text: str, path: Path) -> None:
+    with atomic(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="")
