@@ -58,17 +58,18 @@ def field(
         'Winter mean'
     """
     style = pages.style_for(Style(**options), ax)
-    if isinstance(da, xr.Dataset) and da.attrs.get("eofx_test") == "spectrum":
-        overlays.refuse(style)
-        return spectra.draw(da, ax, title)
-    if isinstance(da, xr.Dataset) and da.attrs.get("eofx_test") == "tau":
-        overlays.refuse(style)
-        return lim.tau_test(da, ax, title if isinstance(title, str) else None)
-    if isinstance(da, xr.Dataset) and da.attrs.get("eofx_test") == "regimes":
-        overlays.refuse(style)
-        return regimes.draw_test(da, ax, title)
     if isinstance(da, xr.Dataset):
+        test = da.attrs.get("eofx_test")
+        one_title = title if isinstance(title, str) else None
         if significance.is_test(da):
-            return significance.draw(da, style, ax, title if isinstance(title, str) else None)
+            return significance.draw(da, style, ax, one_title)
+        if test in ("spectrum", "tau", "regimes"):
+            overlays.refuse(style)
+        if test == "spectrum":
+            return spectra.draw(da, ax, title)
+        if test == "tau":
+            return lim.tau_test(da, ax, one_title)
+        if test == "regimes":
+            return regimes.draw_test(da, ax, title)
         da = parts.as_field(da)
     return pages.draw(groups.of_field(da, style), ax, title)

@@ -19,6 +19,7 @@ from matplotlib.ticker import ScalarFormatter
 from eofx.errors import InputError
 from eofx.plot import text
 from eofx.plot.colours import ColourScale
+from eofx.plot.options import Titles
 
 AxesLike = Axes | Sequence[Axes] | np.ndarray
 
@@ -38,6 +39,9 @@ class Size(NamedTuple):
 
     width: float
     height: float
+
+
+LONE_CHART = Size(3.8, 2.7)
 
 
 def new_figure(width: float, height: float) -> Figure:
@@ -135,6 +139,19 @@ def set_title(ax: Axes, words: str, width: float = PAGE_WIDTH, pad: float = 4) -
     words = text.wrap(words, width + _TITLE_OVERHANG, text.LARGE)
     # A fixed y keeps the titles of a row level, whatever labels are under them.
     ax.set_title(words, loc="center", y=1, pad=pad, fontsize=text.LARGE, **text.LITERAL)
+
+
+def split_title(title: Titles, count: int) -> tuple[Sequence[str] | None, str | None]:
+    """One for each of so many subplots, or else one for the figure. A lone subplot takes a text."""
+    if title is None or (isinstance(title, str) and count != 1):
+        return None, title
+    titles = [title] if isinstance(title, str) else title
+    if len(titles) != count:
+        raise InputError(
+            f"The figure has {count} subplots, but title= has {len(titles)} titles. Give one for "
+            "each, or one text for the whole figure."
+        )
+    return titles, None
 
 
 def set_figure_title(figure: Figure, words: str | None, y: float | None = None) -> None:

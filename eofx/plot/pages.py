@@ -62,11 +62,10 @@ def draw(groups: Sequence[Group], ax: AxesLike | None, title: Titles) -> Axes | 
     count = count_subplots(groups)
     if ax is not None:
         groups = [_in_shape_of(layout.require_axes(ax, count), group) for group in groups]
-    if isinstance(title, str) and count == 1:
-        title = [title]
-    if not isinstance(title, str | None):
-        groups = with_titles(groups, title)
-        title = None
+    titles, title = layout.split_title(title, count)
+    if titles is not None:
+        groups = with_titles(groups, titles)
+
     if ax is None:
         headline = sizing.TITLE if title else 0
         grids = sizing.alone(groups, PAGE_HEIGHT - headline)
@@ -197,12 +196,6 @@ def _in_shape_of(axes: Sequence[Axes], group: Group) -> Group:
 
 
 def with_titles(groups: Sequence[Group], titles: Sequence[str]) -> list[Group]:
-    count = count_subplots(groups)
-    if len(titles) != count:
-        raise InputError(
-            f"The figure has {count} subplots, but title= has {len(titles)} titles. Give one for "
-            "each, or one text for the whole figure."
-        )
     remaining = iter(titles)
     retitled = []
     for group in groups:

@@ -12,13 +12,12 @@ from matplotlib.figure import Figure
 from eofx.errors import InputError, selecting_one
 from eofx.plot import charts, groups, layout, overlays, pages, series, text
 from eofx.plot.groups import Group
-from eofx.plot.layout import PAGE_WIDTH, AxesLike, Size
+from eofx.plot.layout import PAGE_WIDTH, AxesLike
 from eofx.plot.options import Style
 
 _CHANCE_COLOUR = "#2166ac"
 _MAPPED_MODES = 3  # whose patterns are drawn
 # In inches.
-_LONE_CHART = Size(3.8, 2.7)
 _CHART_HEIGHT = 2.2  # under patterns
 _TWO_COLUMNS = 4.6
 
@@ -89,7 +88,7 @@ def _patterns(result: xr.Dataset) -> list[xr.DataArray]:
 def _on_new_figure(patterns: list[Group], width: float) -> list[Axes]:
     """Draw the patterns. Gives their axes, then empty ones for the chart."""
     if not patterns:
-        return [layout.new_figure(*_LONE_CHART).add_subplot()]
+        return [layout.new_figure(*layout.LONE_CHART).add_subplot()]
     drawn, below = pages.with_room_below(patterns, width, _CHART_HEIGHT)
     return [*drawn, below.add_subplot()]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,10 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from eofx.errors import InputError, selecting_one
 from eofx.plot import colours, layout, text
-from eofx.plot.layout import PAGE_WIDTH, AxesLike, Size
+from eofx.plot.layout import PAGE_WIDTH, AxesLike
 from eofx.plot.options import Titles
 
-_LONE_CHART = Size(3.8, 2.7)  # inches
-_ROW_HEIGHT = 2.0
+_ROW_HEIGHT = 2.0  # inches
 _HEADROOM = 1.2  # over the highest curve, for the legend
 _MOST_SUBPLOTS = 12
 _DENSE = 300  # frequencies, from which dots and thick lines would run together
@@ -43,12 +42,9 @@ def draw(result: xr.Dataset, ax: AxesLike | None, title: Titles) -> Axes | Figur
         )
     result = result.assign_coords({dim: result[dim] for dim in dims})  # numbers, if no labels
     spectra = [result.isel(dict(zip(dims, index, strict=True))) for index in indices]
-    titles = [_heading(one, dims) for one in spectra]
-    if isinstance(title, str) and len(spectra) == 1:
-        title = [title]
-    if not isinstance(title, str | None):
-        titles = _one_each(title, len(spectra))
-        title = None
+    titles, title = layout.split_title(title, len(spectra))
+    if titles is None:
+        titles = [_heading(one, dims) for one in spectra]
 
     axes = _new_axes(len(spectra)) if ax is None else layout.require_axes(ax, len(spectra))
     for own, spectrum, words in zip(axes, spectra, titles, strict=True):
@@ -68,18 +64,9 @@ def _heading(spectrum: xr.Dataset, dims: list[Hashable]) -> str:
     return text.heading(spectrum["power"], dims, "PC") or spectrum.attrs["series"]
 
 
-def _one_each(titles: Sequence[str], count: int) -> list[str]:
-    if len(titles) != count:
-        raise InputError(
-            f"The figure has {count} subplots, but title= has {len(titles)} titles. Give one for "
-            "each, or one text for the whole figure."
-        )
-    return list(titles)
-
-
 def _new_axes(count: int) -> list[Axes]:
     if count == 1:
-        return [layout.new_figure(*_LONE_CHART).add_subplot()]
+        return [layout.new_figure(*layout.LONE_CHART).add_subplot()]
     columns = 2 if count in (2, 4) else 3
     rows = math.ceil(count / columns)
     figure = layout.new_figure(PAGE_WIDTH, rows * _ROW_HEIGHT + 0.3)
