@@ -51,9 +51,7 @@ class Completion(NamedTuple):
     right: np.ndarray
     inflation: np.ndarray
     rank: int
-    error: (
-        float | None
-    )  # in the hidden values, over that without modes; None if none could be hidden
+    error: float | None  # in the hidden values, if any, over that without modes
     # In each column, the sums of squares of the values that were hidden and of their fill.
     hidden_squares: np.ndarray
     estimated_squares: np.ndarray

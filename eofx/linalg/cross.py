@@ -17,8 +17,6 @@ from eofx.blocks.matrix import (
     adjoint,
     double,
     gram,
-    matmul,
-    rmatmul,
     sum_of_squares,
     sweep,
 )
@@ -28,6 +26,7 @@ from eofx.errors import ConvergenceError
 from eofx.linalg.svd import (
     GRAM_BYTES,
     MAX_PASSES,
+    CellGram,
     lanczos,
     leading_eigenvectors,
     orthonormal,
@@ -68,14 +67,11 @@ class Factor(NamedTuple):
 
     def to_cells(self, rows: np.ndarray) -> np.ndarray:
         """`rows @ conj(factor)`, over the cells that are held."""
-        weighted = rmatmul(rows.conj(), self.matrix, self.precision).conj() * np.sqrt(self.weights)
-        return weighted[:, self.matrix.held]
+        return CellGram(self.matrix, self.weights, self.precision).from_samples(rows)
 
     def to_samples(self, rows: np.ndarray) -> np.ndarray:
         """`rows @ factor.T`, for rows over the cells that are held."""
-        thin = np.zeros((len(rows), self.matrix.n_columns), self.precision)
-        thin[:, self.matrix.held] = rows
-        return matmul(self.matrix, thin * np.sqrt(self.weights), self.precision).T
+        return CellGram(self.matrix, self.weights, self.precision).to_samples(rows)
 
     def compressed(self) -> Factor:
         """An equivalent with as many columns as rows, where that is both narrower and small."""

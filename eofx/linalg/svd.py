@@ -159,7 +159,7 @@ class _SampleGram:
 
 
 @dataclass(frozen=True)
-class _CellGram:
+class CellGram:
     """`sqrt(W) X^H X sqrt(W)`, over the cells that the panels hold."""
 
     matrix: Matrix
@@ -195,7 +195,7 @@ class _CellGram:
         return matmul(self.matrix, thin, self.dtype).T
 
 
-_Gram = _SampleGram | _CellGram
+_Gram = _SampleGram | CellGram
 
 
 def _gram_operator(matrix: Matrix, weights: np.ndarray, dtype: np.dtype) -> _Gram:
@@ -206,7 +206,7 @@ def _gram_operator(matrix: Matrix, weights: np.ndarray, dtype: np.dtype) -> _Gra
         most_samples *= _SAMPLES_PER_CELL
     if matrix.n_rows <= most_samples:
         return _SampleGram(matrix, weights, dtype)
-    return _CellGram(matrix, weights, dtype)
+    return CellGram(matrix, weights, dtype)
 
 
 # The iteration, and when it stops.

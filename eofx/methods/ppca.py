@@ -19,6 +19,7 @@ from eofx.blocks.workspace import workspace
 from eofx.coords.decode import Field
 from eofx.errors import InputError
 from eofx.linalg.fixed_point import fixed_point
+from eofx.linalg.svd import descending_eigh
 from eofx.linalg.symmetric import symmetric_entries
 from eofx.methods import regimes, rotation
 from eofx.methods.common import check_real, mode_count
@@ -212,15 +213,15 @@ def _as_modes(
     iterations: int,
 ) -> ProbabilisticModes:
     """On the axes and the scale of `fit`, whose modes these are when nothing is missing."""
-    signal, axes = np.linalg.eigh(factors * weights @ factors.T)
-    signal = signal[::-1]
-    factors = axes[:, ::-1].T @ factors
-    posterior = _expect(data, weights, np.vstack([factors, mean]), noise)
+    signal, axes = descending_eigh(factors * weights @ factors.T)
+    factors = axes.T @ factors
+    model = np.vstack([factors, mean])
+    posterior = _expect(data, weights, model, noise)
 
     unbiased = data.n_samples / data.divisor
     stretch = np.sqrt(1 + noise / signal)
     series = posterior.means * stretch / unbiased**0.5
-    errors = _error_variances(data, weights, np.vstack([factors, mean]), noise, posterior)
+    errors = _error_variances(data, weights, model, noise, posterior)
     spread = np.sqrt(errors / unbiased) * stretch
     loadings = factors * stretch[:, None] * unbiased**0.5
     dtype = data.matrix.dtype
