@@ -118,23 +118,13 @@ def pair_up(
     selection = _select_like(own, field, pooled, options)
     inherits = says_internal(series) and options.ensemble == "auto"
     internal = options.internal or (inherits and selection.steps.n_members > 1)
-    for_field = replace(selection.options, internal=internal and not is_internal(field))
-    selection = replace(selection, options=for_field)
     filter_first = picked_after_filter(series) or picked_after_filter(field)
     pairing = Pairing.of(own, selection.steps, lag, options, filter_first)
-    _, theirs, samples = pairing.pairs
-    selection = replace(
-        selection,
-        options=still_to_filter(selection.options, field, selection.steps),
-        sampling=theirs,
-        samples=samples,
-        matches_coarser=theirs.averages and not pairing.filter_first,
-    )
-    if pairing.harmonics_first:
-        picks = replace(selection.options, months=options.months, years=options.years)
-        selection = replace(selection, options=picks)
+    selection = _at_pairs(selection, field, pairing, internal)
     if fitted is not None and options.climatology in ("auto", fitted.climatology):
         selection = _with_period_of_fit(selection, options, fitted)
+
+    samples = selection.samples
     paired = pairing.of_series(values, series)
     held = [pairing.of_control(control, pooled) for control in controls]
     if internal:
@@ -144,27 +134,9 @@ def pair_up(
     preprocessor, rows = Preprocessor.plan(selection)
     if preprocessor.options.ensemble == "auto":
         preprocessor = _settled(preprocessor, selection, rows, paired)
-    has_base = preprocessor.options.base_period is not None
-    pipeline = preprocessor.pipeline(rows, fitting=has_base).without(Centre)
-    valid = ~np.isnan(np.hstack([paired, *held])).any(axis=1)
-    if preprocessor.whole_record or preprocessor.options.internal or has_base:
-        valid &= pipeline.gives_values(rows)
-        # The last step is fitted to the shared samples, of the field and of the series alike.
-        again = preprocessor.of_anomalies()
-        if has_base:  # a second climatology would undo the first
-            again = replace(again, cycle=Cycle("mean"))
-        pipeline = Pipeline(pipeline.steps + again.at(samples).only(Baseline).steps)
+    has_values = ~np.isnan(np.hstack([paired, *held])).any(axis=1)
+    pipeline, needed, valid = _steps_to_shared(preprocessor, rows, has_values)
     shared = np.flatnonzero(valid)
-    if not shared.size:
-        raise NoOverlapError(
-            "The series has no value at any time that the field has. Give records that overlap."
-        )
-    picks_later = selection.options.months or selection.options.years
-    if has_base or (preprocessor.whole_record and picks_later):
-        pipeline = _after_climatology(pipeline, shared)
-        needed = np.arange(rows.record.n_members * len(rows.reading.steps))
-    else:
-        pipeline, needed = pipeline.take(shared)
     baseline = pipeline.steps[-1]
     assert isinstance(baseline, Baseline)
     if held:
@@ -182,6 +154,52 @@ def pair_up(
         names = [str(control.name or "a series") for control in controls]
         description += f"; controlled for {', '.join(names)}"
     return Pairs(selection, rows, steps, paired[shared], description, valid)
+
+
+def _at_pairs(
+    selection: Selection, field: xr.DataArray, pairing: Pairing, internal: bool
+) -> Selection:
+    """With the pairs as its samples, and only the steps that the field has not been through."""
+    options = still_to_filter(selection.options, field, selection.steps)
+    options = replace(options, internal=internal and not is_internal(field))
+    if pairing.harmonics_first:
+        options = replace(options, months=pairing.options.months, years=pairing.options.years)
+    _, sampling, samples = pairing.pairs
+    return replace(
+        selection,
+        options=options,
+        sampling=sampling,
+        samples=samples,
+        matches_coarser=sampling.averages and not pairing.filter_first,
+    )
+
+
+def _steps_to_shared(
+    preprocessor: Preprocessor, rows: Rows, has_values: np.ndarray
+) -> tuple[Pipeline, np.ndarray, np.ndarray]:
+    """The steps that give the shared samples, the raw rows that they need, and those samples.
+
+    The last step is a `Baseline` that is fitted to them, of the field and of the series alike.
+    """
+    options = preprocessor.options
+    has_base = options.base_period is not None
+    pipeline = preprocessor.pipeline(rows, fitting=has_base).without(Centre)
+    valid = has_values
+    if preprocessor.whole_record or options.internal or has_base:
+        valid = has_values & pipeline.gives_values(rows)
+        again = preprocessor.of_anomalies()
+        if has_base:  # a second climatology would undo the first
+            again = replace(again, cycle=Cycle("mean"))
+        pipeline = Pipeline(pipeline.steps + again.at(rows.samples).only(Baseline).steps)
+    shared = np.flatnonzero(valid)
+    if not shared.size:
+        raise NoOverlapError(
+            "The series has no value at any time that the field has. Give records that overlap."
+        )
+    if has_base or (preprocessor.whole_record and (options.months or options.years)):
+        every_row = np.arange(rows.record.n_members * len(rows.reading.steps))
+        return _after_climatology(pipeline, shared), every_row, valid
+    return *pipeline.take(shared), valid
 
 
 def _departures(values: np.ndarray, series: xr.DataArray, samples: Samples) -> np.ndarray:

@@ -92,14 +92,18 @@ def links(
     found = swept.by_column
     found.pop(SIZES, None)  # left over if no codes were looked for
     if np.isnan(found["n_effective"]).all():
-        raise NoOverlapError(
-            "No cell of the field has enough data at the times of the series. Give records that "
-            "overlap more."
-        )
+        raise no_cell_has_enough()
     anomalies = predictors.series * predictors.sizes.T
     own = suspect.is_own(anomalies, found["slope"], residual, to_unit, swept.total)
     found["p_value"][own] = np.nan
     return Links(**found, own=own)
+
+
+def no_cell_has_enough() -> NoOverlapError:
+    return NoOverlapError(
+        "No cell of the field has enough data at the times of the series. Give records that "
+        "overlap more."
+    )
 
 
 def series_anomalies(pairs: Pairs) -> np.ndarray:

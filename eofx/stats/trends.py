@@ -15,7 +15,7 @@ from eofx.coords import spans
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, only, read_samples, sample_dims
 from eofx.coords.seasons import Months
-from eofx.errors import InputError, NoOverlapError, argument
+from eofx.errors import InputError, argument
 from eofx.linalg.regression import residual_squares
 from eofx.preprocess.filters import says_internal
 from eofx.preprocess.options import Climatology, Ensemble, Missing, parse_options
@@ -23,7 +23,7 @@ from eofx.preprocess.pairs import Pairs, SharedSteps
 from eofx.preprocess.select import choose_samples, one_variable
 from eofx.preprocess.steps import Cycle
 from eofx.stats import maps, sample_size
-from eofx.stats.correlation import links, series_anomalies
+from eofx.stats.correlation import links, no_cell_has_enough, series_anomalies
 from eofx.stats.maps import MapOptions
 from eofx.stats.own_pcs import Lead
 
@@ -227,10 +227,7 @@ def _split(pairs: Pairs, span: str, work: Workspace) -> tuple[np.ndarray, np.nda
     kernel = partial(_split_panel, pairs.steps, terms, length)
     parts = pairs.sweep(work, kernel, label="Fitting trends").by_column["parts"]
     if np.isnan(parts).all():
-        raise NoOverlapError(
-            "No cell of the field has enough data at the times of the series. Give records that "
-            "overlap more."
-        )
+        raise no_cell_has_enough()
     return parts, series_trend
 
 
