@@ -347,6 +347,11 @@ class Space:
         edges = itertools.accumulate((grid.size for grid in self.grids), initial=0)
         return [slice(*pair) for pair in itertools.pairwise(edges)]
 
+    @property
+    def variable_numbers(self) -> np.ndarray:
+        """For each cell, the index of its grid."""
+        return np.repeat(np.arange(len(self.grids)), [grid.size for grid in self.grids])
+
     def split(self, values: np.ndarray) -> list[np.ndarray]:
         """Values with the cells last, in the shape of each grid."""
         return [
@@ -399,6 +404,13 @@ class Space:
             tables.append(table)
         shared = [name for name in tables[0] if all(name in table for table in tables)]
         return {name: np.concatenate([table[name] for table in tables]) for name in shared}
+
+
+def arrays_of(field: Field) -> list[xr.DataArray]:
+    """The variables of a Dataset, or the one array, as they are."""
+    if isinstance(field, xr.Dataset):
+        return list(field.data_vars.values())
+    return [field]
 
 
 def for_each_cell(variable: xr.Variable, grid: xr.DataArray) -> np.ndarray:

@@ -290,6 +290,12 @@ def position_name(role: Role, field: xr.DataArray | xr.Dataset) -> Hashable | No
     return max(sorted(ranks, key=str), key=ranks.__getitem__, default=None)
 
 
+def position_dims(role: Role, field: xr.DataArray | xr.Dataset) -> set[Hashable]:
+    """Those of the coordinate that `position_name` finds."""
+    name = position_name(role, field)
+    return set() if name is None else set(field.coords.variables[name].dims)
+
+
 def in_degrees(variable: xr.Variable, units: str) -> np.ndarray:
     values = np.asarray(variable.values, dtype=float)
     return np.rad2deg(values) if units.lower().startswith("rad") else values

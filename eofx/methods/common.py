@@ -10,6 +10,7 @@ import xarray as xr
 
 from eofx import validation
 from eofx.coords.decode import Field
+from eofx.coords.labels import arrays_of
 from eofx.results.decomposition import Decomposition
 
 
@@ -25,7 +26,7 @@ def mode_count(n_modes: Any) -> int | None:
 
 
 def check_real(field: Field, method: str) -> None:
-    arrays = list(field.values()) if isinstance(field, xr.Dataset) else [field]
+    arrays = arrays_of(field)
     if any(isinstance(array, xr.DataArray) and array.dtype.kind == "c" for array in arrays):
         raise TypeError(
             f"`{method}` takes real values. Give the two parts as the variables of a Dataset, or "

@@ -177,7 +177,7 @@ def _cleaned(
     cells = np.flatnonzero(selection.wanted & np.isfinite(raw).any(axis=0))
     if not cells.size:
         return clean, errors, 0
-    variables = np.searchsorted([own.stop for own in selection.space.slices], cells, "right")
+    variables = selection.space.variable_numbers[cells]
     given = raw[:, cells]
     values = np.where(np.isfinite(given), given, np.nan).astype(float)
     low, median, high = _quantile(values, np.array([[0.1], [0.5], [0.9]]))

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from eofx.coords import roles
+from eofx.coords.labels import arrays_of
 from eofx.errors import InputError
 from eofx.plot import biplot, charts, groups, layout, pages, series, text
 from eofx.plot.groups import Group
@@ -228,7 +229,7 @@ class ModesPlot:
             raise InputError("Complex modes have no biplot. Use .plot.patterns() and .plot.pcs().")
         if ax is None:
             ax = layout.new_figure(4.6, 4.6).add_subplot()
-        biplot.draw(ax, pcs, _variables(self._fit.patterns.sel(mode=chosen)))
+        biplot.draw(ax, pcs, arrays_of(self._fit.patterns.sel(mode=chosen)))
         ax.set_xlabel(self._pc_name(chosen[0]), **text.LABEL)
         ax.set_ylabel(self._pc_name(chosen[1]), **text.LABEL)
         return ax
@@ -295,7 +296,7 @@ def each_label(
     style = pages.style_for(Style(**options), ax)
     apart = patterns["variance_fraction"].dims
     parts = []
-    for variable in _variables(patterns.sel(mode=chosen)):
+    for variable in arrays_of(patterns.sel(mode=chosen)):
         parts += groups.of_field(variable, style, apart=apart)
     return pages.draw(parts, ax, title).figure.figure
 
@@ -329,15 +330,9 @@ def pattern_groups(fit: Fit, chosen: list[int], style: Style, word: str) -> list
         n_shown = max(_LAG_SUBPLOTS // len(chosen), 2)
         patterns = patterns.isel(lag=slice(None, None, ceil(len(lags) / n_shown)))
     parts = []
-    for variable in _variables(patterns):
+    for variable in arrays_of(patterns):
         parts += groups.of_field(variable, style, word)
     return parts
-
-
-def _variables(patterns: xr.DataArray | xr.Dataset) -> list[xr.DataArray]:
-    if isinstance(patterns, xr.Dataset):
-        return list(patterns.values())
-    return [patterns]
 
 
 def _new_pc_axes(count: int) -> list[Axes]:

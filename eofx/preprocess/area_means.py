@@ -162,9 +162,7 @@ def _placed_dims(field: xr.DataArray) -> set[Hashable]:
     placed: set[Hashable] = set()
     for role in _POSITIONS:
         placed.update(dim for dim in field.dims if roles.by_name(role, dim))
-        name = roles.position_name(role, field)
-        if name is not None:
-            placed.update(field.coords.variables[name].dims)
+        placed |= roles.position_dims(role, field)
     return placed
 
 

@@ -1,10 +1,7 @@
-"""Pooled members: whether their climates differ, and a climatology and trend for each."""
+"""Pooled members: whether they are runs through time, and whether their climates differ."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +10,7 @@ from eofx.blocks.matrix import Matrix, PanelResult, as_slice, sum_of_squares, sw
 from eofx.coords import roles
 from eofx.coords.labels import Samples, Space
 from eofx.errors import InputError, argument
-from eofx.linalg.regression import Regressors
-from eofx.preprocess.steps import AS_ANOMALIES, MAGNITUDE, Average, Baseline, Parameters
+from eofx.preprocess.steps import Average, Baseline
 
 _MOST_PERIODS = 10
 _FEWEST_FOR_CHANCE = 4  # periods of whole years, whose scatter tells what chance can do
@@ -23,162 +19,9 @@ _NEGLIGIBLE = 1e-3  # of the variance
 _UNMISTAKABLE = 0.9  # likeness between periods that needs no test
 _STANDARD_ERRORS = 3
 _OF_SAMPLING = 1  # times the sampling variance of a mean: slow variability alone comes near that
-_MOST_DESIGN_TERMS = 256
 _SAME_STEPS = 0.95  # the share of the steps that each member has, if they are of one length
 _NOT_TIME = (roles.ENSEMBLE, roles.LATITUDE, roles.LONGITUDE, roles.VERTICAL, roles.STATION)
 _WITHIN_YEAR = roles.Role(rf"{roles.TIME_OF_YEAR.names}|days?|hours?|dekad")
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class MemberBaselines(Baseline):
-    """Remove each member's own climatology and trend. Their coefficients go member by member."""
-
-    cycle: Regressors  # with groups of its own for each member
-    members: np.ndarray  # of each row
-    n_members: int  # that were fitted
-    has_cycle: bool  # False for a trend alone
-
-    @classmethod
-    def of(cls, shared: Baseline, fitted: Samples, samples: Samples) -> MemberBaselines:
-        members = np.repeat(member_numbers(fitted, samples), samples.n_steps)
-        cycle = shared.cycle or Regressors.mean(len(samples))
-        groups = members * cycle.n_groups + cycle.groups
-        return cls(
-            cycle=replace(cycle, groups=groups, n_groups=fitted.n_members * cycle.n_groups),
-            trend=shared.trend,
-            trend_name=shared.trend_name,
-            members=members,
-            n_members=fitted.n_members,
-            has_cycle=shared.cycle is not None,
-        )
-
-    def fit(self, values: np.ndarray, earlier: Parameters) -> tuple[np.ndarray, Parameters]:
-        out = values if values.flags.writeable else values.copy()
-        found: Parameters = {}
-        magnitudes = []
-        for member, rows, baseline in self._parts:
-            out[rows], own = baseline.fit(out[rows], {})
-            magnitudes.append(own.pop(MAGNITUDE))
-            for name, terms in own.items():
-                if name not in found:
-                    found[name] = np.full((self.n_members, *terms.shape), np.nan, terms.dtype)
-                found[name][member] = terms
-        stacked = {name: np.concatenate(terms) for name, terms in found.items()}
-        magnitude: np.ndarray = np.fmax.reduce(np.array(magnitudes))
-        return out, {**stacked, MAGNITUDE: earlier.get(MAGNITUDE, magnitude)}
-
-    def transform(self, values: np.ndarray, parameters: Parameters) -> np.ndarray:
-        return values - self._values(parameters)
-
-    def inverse(self, values: np.ndarray, parameters: Parameters) -> np.ndarray:
-        return values + self._values(parameters)
-
-    def take(self, rows: np.ndarray) -> tuple[Baseline, np.ndarray]:
-        trend = None if self.trend is None else self.trend[rows]
-        cycle = self.cycle.take(rows)
-        return replace(self, cycle=cycle, trend=trend, members=self.members[rows]), rows
-
-    def transposed(self, series: np.ndarray) -> np.ndarray:
-        series = series.copy()
-        for _, rows, baseline in self._parts:
-            series[rows] = baseline.transposed(series[rows])
-        return series
-
-    @cached_property
-    def design(self) -> np.ndarray:
-        """Empty for a large ensemble, whose terms together would outgrow the data."""
-        n_terms = self._parts[0].baseline.design.shape[1]
-        if self.n_members * n_terms > _MOST_DESIGN_TERMS:
-            return np.empty((len(self.members), 0))
-        parts = [self.cycle.design] if self.has_cycle else []
-        if self.trend is not None:
-            parts.append(self._for_each_member(self.trend))
-        return np.hstack(parts)
-
-    @property
-    def slopes(self) -> np.ndarray | None:
-        return None if self.trend is None else self._for_each_member(self.trend[:, 1:])
-
-    def _for_each_member(self, terms: np.ndarray) -> np.ndarray:
-        return Regressors(self.members, self.n_members, terms, self.cycle.base).design
-
-    @cached_property
-    def _parts(self) -> list[_Part]:
-        n_groups = self.cycle.n_groups // self.n_members
-        shared = replace(self.cycle, groups=self.cycle.groups % n_groups, n_groups=n_groups)
-        whole = Baseline(shared if self.has_cycle else None, self.trend, self.trend_name)
-        parts = []
-        for member in np.unique(self.members).tolist():
-            rows = np.flatnonzero(self.members == member)
-            parts.append(_Part(member, as_slice(rows), whole.take(rows)[0]))
-        return parts
-
-    def _values(self, parameters: Parameters) -> np.ndarray:
-        names = [name for name in ("climatology", self.trend_name) if name in parameters]
-        like = parameters[names[0]]
-        values = np.empty((len(self.members), like.shape[1]), like.dtype)
-        each = {name: np.split(parameters[name], self.n_members) for name in names}
-        for member, rows, baseline in self._parts:
-            values[rows] = baseline._values({name: each[name][member] for name in names})
-        return values
-
-
-class _Part(NamedTuple):
-    member: int
-    rows: slice | np.ndarray
-    baseline: Baseline
-
-
-def member_numbers(fitted: Samples, samples: Samples) -> np.ndarray:
-    """Which of the fitted members each of the samples' members is."""
-    places = []
-    for dim in fitted.dims[:-1]:
-        shape = [size if own == dim else 1 for own, size in _member_sizes(samples).items()]
-        along = _places_along(dim, fitted, samples).reshape(shape)
-        places.append(np.broadcast_to(along, samples.shape[:-1]).ravel())
-    return np.ravel_multi_index(places, fitted.shape[:-1])
-
-
-def _member_sizes(samples: Samples) -> dict[Hashable, int]:
-    return dict(zip(samples.dims[:-1], samples.shape[:-1], strict=True))
-
-
-def _places_along(dim: Hashable, fitted: Samples, samples: Samples) -> np.ndarray:
-    known = _labels(fitted, dim)
-    size = _member_sizes(samples).get(dim)
-    if len(known) == 1 and size in (None, 1) and dim not in samples.coords.variables:
-        return np.array([0])
-    if dim not in samples.coords.variables:  # only the whole ensemble is known by its order
-        if size == len(known):
-            return np.arange(size)
-        raise _unknown_member(f"the field does not say which {dim!r} it is")
-    given = _labels(samples, dim)
-    if given == known:
-        return np.arange(len(known))
-    for label in given:
-        if known.count(label) != 1:
-            raise _unknown_member(f"{dim} {label!r} is not one of them")
-    return np.array([known.index(label) for label in given])
-
-
-def _labels(samples: Samples, dim: Hashable) -> list:
-    if dim in samples.coords.variables:
-        return np.atleast_1d(samples.coords.variables[dim].values).tolist()
-    return list(range(_member_sizes(samples)[dim]))
-
-
-def _unknown_member(reason: str) -> InputError:
-    return InputError(
-        f"Each pooled member has its own climatology, and {reason}. Label it as the member whose "
-        "climate it has, or remove its own with .eof.anomalies() and pass ",
-        AS_ANOMALIES,
-        ". For one climatology, fit with ",
-        argument("ensemble", "shared"),
-        ".",
-    )
-
-
-# Whether the climates differ
 
 
 def holds_runs(samples: Samples) -> bool:
@@ -293,13 +136,12 @@ class Survey(NamedTuple):
     def finds_difference(self, raw: Matrix, space: Space, wanted: np.ndarray) -> bool:
         """In any variable. The values are in memory or in scratch, so no file is read again."""
         n_variables = len(space.grids)
-        variables = np.repeat(np.arange(n_variables), [grid.size for grid in space.grids])
 
         def kernel(panel: np.ndarray, wanted: np.ndarray, variable: np.ndarray) -> PanelResult:
             is_own = np.arange(n_variables) == variable[0]
             return PanelResult(tuple(_in_place(sums, is_own) for sums in self.sums(panel, wanted)))
 
-        totals = sweep(raw, kernel, wanted, variables, label="Comparing members").total
+        totals = sweep(raw, kernel, wanted, space.variable_numbers, label="Comparing members").total
         return any(self.shows_difference(*sums) for sums in zip(*totals, strict=True))
 
     @np.errstate(invalid="ignore", over="ignore")  # what is not data is refused later

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from eofx.blocks.matrix import zero_gaps
-from eofx.coords.labels import Samples, only
+from eofx.coords.labels import Samples, arrays_of, only
 from eofx.coords.spans import in_steps, in_time, same_span
 from eofx.errors import InputError, argument
 from eofx.preprocess.options import Options
@@ -139,8 +139,7 @@ def filter_attrs(options: Options) -> dict[str, str]:
 
 def as_filtered(result: F) -> F:
     """The result, marked in place as one whose attributes are true of its values."""
-    arrays = result.data_vars.values() if isinstance(result, xr.Dataset) else [result]
-    for array in arrays:
+    for array in arrays_of(result):
         if "lowpass" in array.attrs or "highpass" in array.attrs or says_internal(array):
             array.encoding[_AS_FILTERED] = True
     return result
@@ -160,7 +159,7 @@ def says_internal(array: xr.DataArray) -> bool:
 
 def is_internal(field: xr.DataArray | xr.Dataset) -> bool:
     """Whether these very values have lost their ensemble mean."""
-    arrays = field.data_vars.values() if isinstance(field, xr.Dataset) else [field]
+    arrays = arrays_of(field)
     return any(says_internal(array) and "ensemble" in known_filter(array) for array in arrays)
 
 

@@ -19,9 +19,10 @@ from eofx.coords.labels import Samples, Sampling, Space
 from eofx.coords.spans import Spacing, subdivided
 from eofx.errors import InputError, argument
 from eofx.linalg.regression import Regressors, squares_and_gaps
-from eofx.preprocess.ensembles import MemberBaselines, Survey, check_not_stacked, holds_runs
+from eofx.preprocess.ensembles import Survey, check_not_stacked, holds_runs
 from eofx.preprocess.filters import Filter, is_internal, with_spans_in_time
 from eofx.preprocess.internal import EnsembleMean, check_has_members, ensemble_mean
+from eofx.preprocess.member_baselines import MemberBaselines
 from eofx.preprocess.options import Ensemble, Missing, Options, parse_codes
 from eofx.preprocess.screening import SIZES, check_finite, screened
 from eofx.preprocess.select import Rows, Selection
@@ -235,8 +236,8 @@ class Preprocessor:
     @property
     def depends_on_dates(self) -> bool:
         """Whether the steps treat a value according to its date."""
-        has_cycle = self.cycle.kind not in ("mean", None)
-        return has_cycle or self.options.detrends or self.options.standardize == "monthly"
+        options = self.options
+        return self.cycle.is_seasonal or options.detrends or options.standardize == "monthly"
 
     @property
     def dtype(self) -> np.dtype:
@@ -319,7 +320,7 @@ class Preprocessor:
         is_fitted = bool(self.parameters)
         if is_fitted or rows.sampling is None or self.options.highpass is None:
             return baseline
-        if baseline.trend is not None or self.cycle.kind in ("mean", None):
+        if baseline.trend is not None or not self.cycle.is_seasonal:
             return baseline
         return Baseline(baseline.cycle, polynomial_terms(1, rows.record, rows.record), "line")
 

@@ -54,7 +54,7 @@ def _equals(values: Any, code: float) -> Any:
 
 def recoded(matrix: Matrix, space: Space, recodings: Sequence[Recoding]) -> Matrix:
     """Each panel is recoded when a kernel gets it, so the field is never copied as a whole."""
-    variables = np.repeat(np.arange(len(recodings)), [grid.size for grid in space.grids])
+    variables = space.variable_numbers
     by_panel = [recodings[variables[columns[0]]] for columns in matrix.columns]
     return replace(matrix, panels=_Recoded(matrix.panels, by_panel))
 

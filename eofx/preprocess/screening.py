@@ -149,9 +149,8 @@ def screened(matrix: Matrix, space: Space, missing: tuple[float, ...] | None) ->
     """The matrix, for a sweep over raw values that ends in an error if they hold a code."""
     if missing == ():  # the user says that there are none
         return matrix
-    ends = [cells.stop for cells in space.slices]
     firsts = [columns[0] for columns in matrix.columns]
-    variables = np.searchsorted(ends, firsts, side="right").tolist()
+    variables = space.variable_numbers[firsts].tolist()
     return replace(matrix, panels=_Screened(matrix.panels, variables, missing or ()))
 
 

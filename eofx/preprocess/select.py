@@ -135,7 +135,7 @@ class Selection:
     def zeros(self) -> np.ndarray:
         """For each cell, the zero of the field's own units in those of the fit."""
         offsets = [own.conversion.offset if own.conversion else 0.0 for own in self.variables]
-        return np.repeat(offsets, [grid.size for grid in self.space.grids])
+        return np.array(offsets)[self.space.variable_numbers]
 
     @property
     def _needs_recoding(self) -> bool:

@@ -323,6 +323,10 @@ class Cycle(NamedTuple):
         kind, months, minutes = saved
         return cls(kind, tuple(months), tuple(minutes))
 
+    @property
+    def is_seasonal(self) -> bool:
+        return self.kind not in ("mean", None)
+
     def at(self, samples: Samples) -> Regressors | None:
         """The regressors of the climatology for any samples."""
         if self.kind is None:

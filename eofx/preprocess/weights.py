@@ -138,16 +138,13 @@ def balanced(weights: np.ndarray, variance: np.ndarray, space: Space) -> np.ndar
     if len(space.grids) == 1:
         return weights
     totals = [np.nansum(weights[cells] * variance[cells]) or 1 for cells in space.slices]
-    return weights / np.repeat(totals, [grid.size for grid in space.grids])
+    return weights / np.array(totals)[space.variable_numbers]
 
 
 def _check_is_space(grid: xr.DataArray, sampled: tuple[Hashable, ...]) -> None:
     """Refuse to take an ensemble, or a dimension that may be one, for part of space."""
-    horizontal: set[Hashable] = set()
-    for role in (roles.LATITUDE, roles.LONGITUDE):
-        name = roles.position_name(role, grid)
-        if name is not None:
-            horizontal.update(grid.coords.variables[name].dims)
+    horizontal = roles.position_dims(roles.LATITUDE, grid)
+    horizontal |= roles.position_dims(roles.LONGITUDE, grid)
     for dim, size in grid.sizes.items():
         if size == 1 or dim in horizontal:
             continue

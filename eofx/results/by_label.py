@@ -14,6 +14,7 @@ import xarray as xr
 
 from eofx.blocks.workspace import Size, workspace
 from eofx.coords.decode import Field
+from eofx.coords.labels import arrays_of
 from eofx.errors import InputError, argument, concerning
 from eofx.plot.options import StyleOptions, takes_style
 from eofx.results import protocol, stacking, summary
@@ -263,8 +264,7 @@ def matched(dim: Hashable, labels: np.ndarray, members: list[Modes]) -> ModesByL
 
 def _parts(field: Field, by: Hashable, max_memory: Size) -> Iterator[Field]:
     """Each label's data; a dask chunk that holds several labels is computed once if it fits."""
-    arrays = [field] if isinstance(field, xr.DataArray) else field.data_vars.values()
-    chunkings = filter(None, (array.variable.chunksizes.get(by) for array in arrays))
+    chunkings = filter(None, (array.variable.chunksizes.get(by) for array in arrays_of(field)))
     first = 0
     for size in min(chunkings, key=len, default=(1,) * field.sizes[by]):
         group = field.isel({by: slice(first, first + size)})

@@ -316,7 +316,7 @@ def _months(samples: Samples | None) -> np.ndarray | None:
 
 
 def _has_seasons(fit: Decomposition) -> bool:
-    return fit.preprocessor.sample_cycle.kind not in ("mean", None)
+    return fit.preprocessor.sample_cycle.is_seasonal
 
 
 def _samples_of(fit: Decomposition, field: Field, pcs: xr.DataArray) -> Samples | None:

@@ -299,9 +299,7 @@ def _check_is_series(selection: Selection) -> None:
     spatial: set[Hashable] = {dim for dim in grid.dims if dim in ("x", "y")}
     for role in (roles.LATITUDE, roles.LONGITUDE, roles.ROTATED_LATITUDE, roles.ROTATED_LONGITUDE):
         spatial |= {dim for dim in grid.dims if roles.plays(role, grid, dim)}
-        name = roles.position_name(role, grid)
-        if name is not None:
-            spatial |= set(grid[name].dims)
+        spatial |= roles.position_dims(role, grid)
     spatial = {dim for dim in spatial if grid.sizes[dim] > 1}
     if len(spatial) > 1 or any(roles.by_name(roles.MESH, dim) for dim in spatial):
         raise InputError(

@@ -807,7 +807,10 @@ ELSEWHERE = {
         *("internal.check_has_members", "internal.ensemble_mean", "ensembles.check_same_steps"),
         *("preprocessor._check_can_be_internal", "fields.fill_gaps"),
     ],
-    "preprocess/test_members.py": ["ensembles._unknown_member", "ensembles.check_not_stacked"],
+    "preprocess/test_members.py": [
+        "member_baselines._unknown_member",
+        "ensembles.check_not_stacked",
+    ],
     "preprocess/test_real_values.py": ["screening._dilution_refusal"],
     "results/test_forecasts.py": [
         *("drift._check_enough_years", "forecasts._no_whole_mean", "projector._forecast"),
