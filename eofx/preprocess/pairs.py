@@ -10,7 +10,15 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from eofx.blocks.matrix import Kernel, PanelResult, SweepResult, as_slice, keep_columns, sweep
+from eofx.blocks.matrix import (
+    Kernel,
+    Matrix,
+    PanelResult,
+    SweepResult,
+    as_slice,
+    keep_columns,
+    sweep,
+)
 from eofx.blocks.sources import from_array
 from eofx.blocks.workspace import Workspace, workspace
 from eofx.coords import align, roles
@@ -60,7 +68,7 @@ class SharedSteps(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """The samples at which the series have values. The field has not been read yet."""
+    """The samples at which the series have values."""
 
     selection: Selection
     rows: Rows
@@ -68,6 +76,7 @@ class Pairs:
     series: np.ndarray  # (samples, series), as given
     description: str
     shared: np.ndarray  # which rows of `selection.samples` these are, as a mask
+    raw: Matrix | None = None  # the field's values, once they have been read
 
     @property
     def space(self) -> Space:
@@ -77,11 +86,29 @@ class Pairs:
         """The same samples of the field, beside other (samples, series)."""
         return replace(self, series=series)
 
+    def read(self, work: Workspace, earlier: Pairs | None = None) -> Pairs:
+        """With the raw values: those of `earlier` pairs of this field, if they are the same."""
+        if self.raw is not None:
+            return self
+        if earlier is not None and self._needs_values_of(earlier):
+            return replace(self, raw=earlier.raw)
+        return replace(self, raw=self.selection.read(self.rows, work))
+
+    def _needs_values_of(self, other: Pairs) -> bool:
+        ours = self.selection
+        theirs = other.selection
+        return (
+            (ours.options.lat, ours.options.lon) == (theirs.options.lat, theirs.options.lon)
+            and ours.steps.shape == theirs.steps.shape
+            and ours.steps.coords.equals(theirs.steps.coords)
+            and np.array_equal(self.rows.reading.steps, other.rows.reading.steps)
+        )
+
     def sweep(
         self, work: Workspace, kernel: Kernel, *by_cell: np.ndarray, label: str
     ) -> SweepResult:
         """Run `kernel(raw, *by_cell)` on the cells of the region and the mask. Others get NaN."""
-        raw = self.selection.read(self.rows, work)
+        raw = self.raw or self.selection.read(self.rows, work)
         raw = screened(raw, self.space, self.selection.options.missing)
         on_wanted = partial(_on_wanted, kernel)
         return sweep(raw, on_wanted, self.selection.wanted, *by_cell, label=label)

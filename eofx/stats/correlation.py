@@ -86,6 +86,7 @@ def links(
     predictors = _predictors(pairs)
     suspect = own_pcs.Suspect.of(pairs.space, lead)
     kernel = partial(_links_of_panel, pairs.steps, predictors, n_effective, summarise)
+    pairs = pairs.read(work)  # a second look may want the values too
     swept = pairs.sweep(work, kernel, suspect.weights, suspect.filters, label="Regressing")
     residual = swept.by_column.pop("residual")
     to_unit = swept.by_column.pop("to_unit")
@@ -94,7 +95,9 @@ def links(
     if np.isnan(found["n_effective"]).all():
         raise no_cell_has_enough()
     anomalies = predictors.series * predictors.sizes.T
-    own = suspect.is_own(anomalies, found["slope"], residual, to_unit, swept.total)
+    own, in_doubt = suspect.is_own(anomalies, found["slope"], residual, to_unit, swept.total)
+    if in_doubt and lead.second_look:
+        own[lead.second_look(pairs, work)] = True
     found["p_value"][own] = np.nan
     return Links(**found, own=own)
 

@@ -24,7 +24,7 @@ from eofx.preprocess.options import Climatology, Ensemble, Missing, Options, par
 from eofx.preprocess.pairs import Pairs, pair_up
 from eofx.preprocess.select import one_variable
 from eofx.stats import own_pcs, sample_size
-from eofx.stats.correlation import Links, false_discoveries, links
+from eofx.stats.correlation import false_discoveries, links
 from eofx.stats.own_pcs import Lead, Origin
 
 _REPEATS = 0.99  # the correlation of a series with the PC that it stands for
@@ -277,25 +277,22 @@ def _second_look(
     lag: int | str,
     fitted: Options,
     origin: Origin,
+    mapped: Pairs,
+    work: Workspace,
 ) -> np.ndarray:
     """Which of the series repeat a PC that, as it was fitted, proves to be the field's own."""
-
-    def regressed(pairs: Pairs, lead: Lead) -> Links:
-        with workspace(fitted.max_memory) as work:
-            return links(pairs, work, _ANY_SIZE, lead)
-
     samples = origin.preprocessor.samples
     pcs = samples.label(origin.series, mode=np.arange(origin.series.shape[1]))
     pcs = as_filtered(pcs.assign_attrs(filter_attrs(origin.preprocessor.options)))
     plain = Options(climatology=fitted.climatology, missing=())
     try:
-        with_pcs = regressed(pair_up(pcs.rename(mode="pc"), series, columns, 0, plain), Lead(None))
-        repeats = np.abs(with_pcs.correlation) > _REPEATS
+        with_pcs = pair_up(pcs.rename(mode="pc"), series, columns, 0, plain)
+        repeats = np.abs(links(with_pcs, work, _ANY_SIZE, Lead(None)).correlation) > _REPEATS
         modes = np.flatnonzero(repeats.any(axis=0))
         if not modes.size:
             return modes
-        pairs = pair_up(field, pcs.isel(mode=modes), ["mode"], lag, fitted)
-        own = regressed(pairs, Lead(origin, are_pcs=not lag)).own
+        pairs = pair_up(field, pcs.isel(mode=modes), ["mode"], lag, fitted).read(work, mapped)
+        own = links(pairs, work, _ANY_SIZE, Lead(origin, are_pcs=not lag)).own
         return np.flatnonzero(repeats[:, modes] @ own)
     except InputError:  # what cannot be prepared like the fitted field is not that field
         return np.empty(0, dtype=int)

@@ -26,8 +26,10 @@ import pandas as pd
 import xarray as xr
 
 from eofx.blocks.matrix import TINY, over_columns
+from eofx.blocks.workspace import Workspace
 from eofx.coords import roles
 from eofx.coords.labels import Space, for_each_cell
+from eofx.preprocess.pairs import Pairs
 from eofx.preprocess.preprocessor import Preprocessor
 
 _ENCODING_KEY = "eofx_origin"
@@ -131,7 +133,7 @@ class Lead(NamedTuple):
 
     origin: Origin | None
     # The indices of the series that are own under the fit's options. None if those are the map's.
-    second_look: Callable[[], np.ndarray] | None = None
+    second_look: Callable[[Pairs, Workspace], np.ndarray] | None = None
     are_pcs: bool = False  # whether the series are known to be the fit's, at the field's times
 
 
@@ -144,7 +146,6 @@ class Suspect(NamedTuple):
     wide: np.ndarray  # (patterns,): the number of cells in which a close match is proof
     close: float  # the mismatch that counts as that
     lengths: np.ndarray  # (variables, cells): `Origin.lengths`, if they would settle the matter
-    second_look: Callable[[], np.ndarray] | None
 
     @classmethod
     def of(cls, space: Space, lead: Lead) -> Suspect:
@@ -152,7 +153,7 @@ class Suspect(NamedTuple):
         (grid,) = space.grids
         nothing = np.empty((0, grid.size))
         if origin is None:
-            return cls(_usual_weights(grid), nothing, nothing, np.empty(0), 0, nothing, None)
+            return cls(_usual_weights(grid), nothing, nothing, np.empty(0), 0, nothing)
         filters = nothing
         slopes = [nothing]
         wide = []
@@ -179,7 +180,6 @@ class Suspect(NamedTuple):
             np.array(wide),
             _NEAR if origin.is_exact else _CLOSE,
             np.concatenate(lengths),
-            lead.second_look,
         )
 
     def is_own(
@@ -189,8 +189,8 @@ class Suspect(NamedTuple):
         residual: np.ndarray,
         to_unit: np.ndarray,
         combined: np.ndarray,
-    ) -> np.ndarray:
-        """For each of the series.
+    ) -> tuple[np.ndarray, bool]:
+        """For each of the series; and whether any other is so like a PC as to be in doubt.
 
         Args:
             series: (samples, series), their anomalies.
@@ -200,7 +200,8 @@ class Suspect(NamedTuple):
             combined: The sum of `combinations` over the field.
         """
         if any(_are_all_alike(ratios) for ratios in self.lengths * to_unit):
-            return np.ones(series.shape[1], dtype=bool)
+            return np.ones(series.shape[1], dtype=bool), False
+
         lengths = np.linalg.norm(series, axis=0)
         series = series / lengths
         error = residual / lengths[:, None] / np.sqrt(len(series))
@@ -216,9 +217,7 @@ class Suspect(NamedTuple):
                 slope[index], error[index], self.slopes, self.wide, self.close
             )
         own |= likeness == _Likeness.SAME
-        if self.second_look and (likeness == _Likeness.SOME).any():
-            own[self.second_look()] = True
-        return own
+        return own, bool((likeness == _Likeness.SOME).any())
 
 
 class _Likeness(IntEnum):

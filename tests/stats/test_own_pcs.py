@@ -166,6 +166,19 @@ def test_a_rescaled_pc_on_a_map_with_other_options(options):
     assert is_tested(FIELD.eof.correlation_map(-pc, months="DJF"))
 
 
+def test_a_second_look_at_the_same_steps_reads_nothing_again():
+    reads = []
+
+    def read(block):
+        reads.append(block.shape)
+        return block
+
+    lazy = GAPPY.chunk(time=120)
+    lazy = lazy.copy(data=lazy.data.map_blocks(read, meta=GAPPY.values[:0, :0, :0]))
+    assert untested(GAPPY.eof.fit(2).regression_map(lazy))
+    assert len(reads) == 2
+
+
 def test_rotated_and_coupled_pcs_with_another_sign():
     assert untested(NOISE.eof.correlation_map(-NOISE.eof.fit(4).rotate().pcs))
     assert untested(FIELD.eof.correlation_map(-eofx.mca(NOISE, FIELD, 2).left.pcs))
