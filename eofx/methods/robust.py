@@ -13,7 +13,6 @@ import xarray as xr
 
 from eofx import validation
 from eofx.blocks.matrix import to_array
-from eofx.blocks.sources import from_array
 from eofx.blocks.workspace import workspace
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, Space, only
@@ -147,7 +146,7 @@ def _fit(
     n_modes: float | None, penalty: float, threshold: float, field: Field, options: Options
 ) -> RobustModes:
     selection = select(field, options)
-    weights = raw_weights(selection)
+    raw_weights(selection)  # faulty ones are refused before the pursuit
     preprocessor, rows = Preprocessor.plan(selection)
     steps = selection.steps.take(rows.reading.steps)
     with workspace(options.max_memory) as work:
@@ -156,8 +155,7 @@ def _fit(
     # Outside a workspace, the large dense products have all of BLAS's threads.
     clean, errors, iterations = _cleaned(raw, selection, steps, penalty, threshold)
     with workspace(options.max_memory) as work:
-        anomalies = preprocessor.fit(from_array(clean, work), rows, selection.wanted)
-        data = DataMatrix.of(anomalies, selection, weights)
+        data = DataMatrix.read(selection, work, values=clean)
         fit = Decomposition.from_svd(data, "robust", data.svd(n_modes))
 
     errors = preprocessor.pipeline(rows).only(Average).transform(errors, {})

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eofx.blocks.matrix import Matrix, PanelResult, rmatmul, sweep
+from eofx.blocks.sources import from_array
 from eofx.blocks.workspace import Workspace, workspace
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, Space
@@ -61,12 +62,16 @@ class DataMatrix:
 
     @classmethod
     def read(
-        cls, selection: Selection, work: Workspace, treat_gaps: TreatGaps = gaps.fill
+        cls,
+        selection: Selection,
+        work: Workspace,
+        treat_gaps: TreatGaps = gaps.fill,
+        values: np.ndarray | None = None,
     ) -> DataMatrix:
-        """Read the field, once, and preprocess it."""
+        """Read the field, once, and preprocess it; or `values`, as in `read_anomalies`."""
         weights = raw_weights(selection)
         preprocessor, rows = Preprocessor.plan(selection)
-        anomalies, fill = read_anomalies(selection, rows, weights, work, preprocessor.fit)
+        anomalies, fill = read_anomalies(selection, rows, weights, work, preprocessor.fit, values)
         data = cls.of(anomalies, selection, weights, treat_gaps)
         if fill is None:
             return data
@@ -256,12 +261,17 @@ def read_anomalies(
     weights: RawWeights,
     work: Workspace,
     preprocess: Callable[[Matrix, Rows, np.ndarray], Anomalies],
+    values: np.ndarray | None = None,
 ) -> tuple[Anomalies, RawFill | None]:
     """A filter would widen each gap to its window, so before one the gaps are filled.
 
-    Also returns what filled them, if anything.
+    Also returns what filled them, if anything. `values` stand in for those that would be read.
     """
-    anomalies = preprocess(selection.read(rows, work), rows, selection.wanted)
+
+    def read() -> Matrix:
+        return selection.read(rows, work) if values is None else from_array(values, work)
+
+    anomalies = preprocess(read(), rows, selection.wanted)
     options = selection.options
     if not options.needs_neighbours or options.gaps != "fill" or _lacks_only_whole_rows(anomalies):
         return anomalies, None
@@ -271,13 +281,12 @@ def read_anomalies(
         selection, options=options.for_whole_record, sampling=rows.reading, samples=rows.record
     )
     preprocessor, whole_rows = Preprocessor.plan(whole)
-    unfiltered = preprocessor.fit(whole.read(whole_rows, work), whole_rows, whole.wanted)
+    unfiltered = preprocessor.fit(read(), whole_rows, whole.wanted)
     data = DataMatrix.of(unfiltered, whole, weights)
-    raw = selection.read(rows, work)
     if data.completion is None:  # all gaps are in cells that are left out
-        return preprocess(raw, rows, selection.wanted), None
+        return preprocess(read(), rows, selection.wanted), None
     fill = RawFill.of(data, whole)
-    return preprocess(_filled(raw, fill), rows, selection.wanted), fill
+    return preprocess(_filled(read(), fill), rows, selection.wanted), fill
 
 
 def _lacks_only_whole_rows(anomalies: Anomalies) -> bool:

@@ -326,6 +326,13 @@ def test_a_fit_fills_scattered_gaps_before_it_filters(options, chunks):
     )
 
 
+def test_robust_modes_fill_scattered_gaps_before_they_filter():
+    whole = FIELD[:, ::2, ::2]
+    holed = whole.where(np.random.default_rng(0).random(whole.shape) > 0.05)
+    expected = whole.eof.fit(2, **LOW).eigenvalues
+    assert_allclose(holed.eof.robust(2, **LOW).eigenvalues, expected, rtol=0.03)
+
+
 def test_the_filtered_matrix_of_a_region_has_the_weights_of_the_fit():
     uneven = oracle.field(240, lat=[0, 5, 10, 30, 35, 70])
     options = {"lat": (8, 40), **LOW}
