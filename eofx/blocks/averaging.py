@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -14,10 +15,9 @@ from scipy import sparse
 
 from eofx.blocks.readers import DerivedReader, reader_of, split_key
 from eofx.blocks.sources import Chunks, cut, merged, working_dtype
-from eofx.blocks.workspace import workspace
+from eofx.blocks.workspace import Workspace, counted, workspace
 
 _VALUES_AT_ONCE = 2**20  # maps are summed side by side, which is fastest with 8 to 32
-_BLOCK_BYTES = 32 * 2**20
 _JOINED_BLOCKS = 4  # so much larger may a block be, rather than be read twice
 _FEWEST_CELLS = 1024  # that are read: among fewer, ordinary values would look like codes
 _ROUNDING = 1e-4  # of a share: exactly half is half, whatever the longitude origin
@@ -35,6 +35,7 @@ class Averaging:
     old_shape: tuple[int, ...]
     new_shape: tuple[int, ...]
     least_weight: float
+    block_bytes: int  # of the values that are read at a time, unless a chunk is larger
     prepare: Callable[[np.ndarray], np.ndarray] = np.asarray  # sees each block of values first
 
     @property
@@ -138,7 +139,7 @@ def averaged(values: Any, averaging: Averaging) -> Any:
     part = values[averaging.as_old([slice(None)] * (values.ndim - len(window)), window)]
     if isinstance(values, np.ndarray):
         with workspace() as work:
-            return averaging(part, work.map)
+            return averaging(part, partial(_with_progress, work))
 
     others, bands = _chunks(part, averaging)
     reader = reader_of(values)
@@ -151,6 +152,10 @@ def averaged(values: Any, averaging: Averaging) -> Any:
     return _Reader(_name(), chunks, working_dtype(values.dtype), reader, spans, averaging).to_dask()
 
 
+def _with_progress(work: Workspace, fill: Callable[[int], None], tiles: range) -> Iterator[None]:
+    return counted("Regridding", work.map(fill, tiles), len(tiles))
+
+
 def _chunks(values: Any, averaging: Averaging) -> tuple[Chunks, tuple[int, ...]]:
     """For the axes that stay, and for the first new one. The old chunks stay whole if they can.
 
@@ -159,7 +164,7 @@ def _chunks(values: Any, averaging: Averaging) -> tuple[Chunks, tuple[int, ...]]
     """
     others = tuple(averaging.others(values.chunks, are_new=False))
     itemsize = working_dtype(values.dtype).itemsize
-    most_values = max(_BLOCK_BYTES // itemsize, math.prod(values.chunksize))
+    most_values = max(averaging.block_bytes // itemsize, math.prod(values.chunksize))
     n_maps = math.prod(max(sizes) for sizes in others)
     n_new, n_old = averaging.weights.shape
     bands = averaging.new_shape[:1]
@@ -183,7 +188,7 @@ def _fewer_reads(others: Chunks, averaging: Averaging, dtype: np.dtype) -> Chunk
         return others
     first, *later = others
     step_values = math.prod(map(max, later)) * max(averaging.weights.shape)
-    longest = _BLOCK_BYTES // 2 // (step_values * working_dtype(dtype).itemsize)
+    longest = averaging.block_bytes // 2 // (step_values * working_dtype(dtype).itemsize)
     return (merged(first, longest), *later)
 
 

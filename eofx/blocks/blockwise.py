@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from eofx.blocks.matrix import as_slice
-from eofx.blocks.workspace import workspace
+from eofx.blocks.workspace import counted, workspace
 
 Kernel = Callable[..., np.ndarray]
 
@@ -76,7 +76,7 @@ def blockwise(
         for cells in _bands(space, n_rows)
     ]
     with workspace() as work:
-        list(work.map(fill, *zip(*tiles, strict=True)))
+        list(counted("Computing", work.map(fill, *zip(*tiles, strict=True)), len(tiles)))
     return out
 
 
@@ -102,8 +102,9 @@ def blockwise_with_overlap(
         factors = [factor[where] for factor in by_column]
         out[where] = _on_columns(kernel, dtype, values[where][as_slice(needed)], *factors)
 
+    bands = _bands(space, len(values) // 8)
     with workspace() as work:
-        list(work.map(fill, _bands(space, len(values) // 8)))
+        list(counted("Computing", work.map(fill, bands), len(bands)))
     return out
 
 

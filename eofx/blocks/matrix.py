@@ -96,15 +96,20 @@ class Matrix:
 
 
 def sweep(
-    matrix: Matrix, kernel: Kernel, *by_column: np.ndarray, label: str = "Solving"
+    matrix: Matrix,
+    kernel: Kernel,
+    *by_column: np.ndarray,
+    label: str = "Solving",
+    into: Mapping[str, np.ndarray] = {},
 ) -> SweepResult:
     """Call `kernel(panel, *its columns of by_column)` on every panel.
 
     Sums run in panel order and double precision, so they do not depend on which thread ends
     first. If the kernel replaces panels, only the matrix that is returned may be used further.
+    Results by column are gathered `into` the arrays given for them, which may be among `by_column`.
     """
     total: Any = 0.0
-    gathered: dict[str, np.ndarray] = {}
+    gathered = dict(into)
     columns = list(matrix.columns)
     narrowed = False
     with progress(label, len(columns), matrix.work.started) as advance:
@@ -252,6 +257,7 @@ def take_columns(matrix: Matrix, wanted: np.ndarray) -> np.ndarray:
 
 _IN_CACHE = 2**16  # values of a temporary array that stays in the processor's cache
 _LEAST_CONVERTED_ROWS = 48  # with fewer, the calls cost more than the cache saves
+_MIXED_COLUMNS = 2**14
 _SUMMED_ROWS = 128  # so many squares add up in single precision without a loss
 _UNDERFLOWING = 1e-25  # a smaller sum may have lost squares that single precision cannot hold
 _TILE_PRODUCTS = 960_000  # rows x columns x vectors: OpenBLAS's small kernels go up to a million
@@ -344,6 +350,14 @@ def sum_of_squares(panel: np.ndarray) -> np.ndarray:
             extreme = panel[:, out_of_range]
             squares[out_of_range] = np.einsum("ij,ij->j", extreme, extreme, dtype=float)
     return squares
+
+
+def mixed_in_place(mixing: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`mixing @ rows`, written over the first of them: on a large grid they fill much memory."""
+    mixed = rows[: len(mixing)]
+    for strip in strips(rows.shape[1], _MIXED_COLUMNS):
+        mixed[:, strip] = mixing @ rows[:, strip]
+    return mixed
 
 
 def keep_columns(panel: np.ndarray, kept: np.ndarray) -> np.ndarray:

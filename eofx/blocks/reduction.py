@@ -10,12 +10,11 @@ import numpy as np
 
 from eofx.blocks.matrix import strips
 from eofx.blocks.sources import Chunks, Source, blocks_of, cut, pick
-from eofx.blocks.workspace import workspace
+from eofx.blocks.workspace import Size, block_size, counted, workspace
 
 Part = TypeVar("Part")
 Place = tuple[slice, ...]  # of a block in the whole
 
-_BLOCK_BYTES = 32 * 2**20  # many steps of each cell, so that the work for each cell weighs little
 _LEAST_WIDTH = 2**14  # cells of a block, so that its rows are read at full speed
 _SMALL_CHUNK = 4 * 2**20  # bytes: below this it pays to join the chunks of several steps
 _MERGED_AT_ONCE = 32
@@ -30,43 +29,49 @@ class Reduction(NamedTuple, Generic[Part]):
     dtype: np.dtype
 
 
-def reduced(reduction: Reduction, source: Source, by_cell: Sequence[np.ndarray]) -> Any:
+def reduced(
+    reduction: Reduction, source: Source, by_cell: Sequence[np.ndarray], max_memory: Size
+) -> Any:
     """A value for each sample, as a NumPy or a dask array. Each block is read once.
 
     The `by_cell` arrays broadcast against the picked values, and are cut to each block.
     """
+    block_bytes = block_size(max_memory)
     if source.is_lazy:
-        return _lazily(reduction, source, by_cell)
+        return _lazily(reduction, source, by_cell, block_bytes)
 
     def of_block(place: Place) -> Any:
         picks = [index[part] for index, part in zip(source.picks, place, strict=True)]
         own = [array[_broadcast(place, array)] for array in by_cell]
         return reduction.of_block(pick(source.values, picks), place, *own)
 
-    places = blocks_of(_chunks_in_memory(source))
+    places = blocks_of(_chunks_in_memory(source, block_bytes))
     if len(places) == 1:  # not worth starting a thread
         return reduction.finish(of_block(places[0]))
     with workspace() as work:
-        return reduction.finish(reduction.merge(list(work.map(of_block, places))))
+        parts = list(counted("Averaging", work.map(of_block, places), len(places)))
+    return reduction.finish(reduction.merge(parts))
 
 
-def _chunks_in_memory(source: Source) -> Chunks:
+def _chunks_in_memory(source: Source, block_bytes: int) -> Chunks:
     """Each block has as many steps of its cells as its size allows."""
-    n_values = _BLOCK_BYTES // source.values.itemsize
+    n_values = block_bytes // source.values.itemsize
     width = max(n_values // source.sample_shape[-1], _LEAST_WIDTH)
     space = cut(tuple((size,) for size in source.space_shape), width)
     height = max(n_values // math.prod(map(max, space)), 1)
     return (*cut(tuple((size,) for size in source.sample_shape), height), *space)
 
 
-def _lazily(reduction: Reduction, source: Source, by_cell: Sequence[np.ndarray]) -> Any:
+def _lazily(
+    reduction: Reduction, source: Source, by_cell: Sequence[np.ndarray], block_bytes: int
+) -> Any:
     import dask
     import dask.array
 
     values = source.picked()
     if values.nbytes < _SMALL_CHUNK * values.npartitions:
         last_sample_axis = source.n_sample_axes - 1
-        values = values.rechunk({last_sample_axis: "auto"}, block_size_limit=_BLOCK_BYTES // 2)
+        values = values.rechunk({last_sample_axis: "auto"}, block_size_limit=block_bytes // 2)
     of_block = dask.delayed(reduction.of_block)
     merge = dask.delayed(reduction.merge)
     pieces: dict[str, list] = {}  # of `by_cell`: the graph holds each once, not once for each step

@@ -17,7 +17,7 @@ import numpy as np
 import xarray as xr
 
 from eofx.blocks.matrix import LocalPanels, Matrix, as_slice
-from eofx.blocks.workspace import Storage, Workspace, make_storage, uninterrupted
+from eofx.blocks.workspace import Size, Storage, Workspace, make_storage, uninterrupted
 
 Chunks = tuple[tuple[int, ...], ...]  # the lengths of the pieces along each axis, as in dask
 Block = tuple[slice, ...]  # the cells of one panel, along each axis of space
@@ -90,6 +90,15 @@ def array_of(variable: xr.Variable) -> Any:
     from eofx.blocks.readers import chunked
 
     return chunked(variable, _SMALL).data
+
+
+def computed(values: Any, max_memory: Size) -> np.ndarray:
+    """A NumPy array as it is, or a dask array that is small but may be made from large ones."""
+    if isinstance(values, np.ndarray):
+        return values
+    from eofx.blocks.staging import compute
+
+    return compute(values, max_memory)
 
 
 def is_in_memory(variable: xr.Variable) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import Any
 
 import dask.array
 import numpy as np
@@ -27,13 +28,22 @@ from eofx.blocks.sources import (
     pick,
     working_dtype,
 )
-from eofx.blocks.workspace import SharedSetting, Storage, Workspace, progress
+from eofx.blocks.workspace import (
+    SharedSetting,
+    Size,
+    Storage,
+    Workspace,
+    block_size,
+    progress,
+    workspace,
+)
 
 _EFFICIENT_WRITE = 2**15  # values that a chunk should give to each panel that it crosses
-_LARGEST_MERGED = 32 * 2**20  # bytes of a chunk that is made of smaller ones
 _LARGE_INPUT = 256 * 2**20  # bytes from which the caches of open files add up
 _COPIES_PER_THREAD = 8  # of a chunk, while it is decoded and dealt out
 _BUDGET_PER_THREAD = 12  # chunks: those copies, and a margin
+_USUAL_CHUNK = 16 * 2**20  # bytes; a small result does not show those of its sources
+_PERCENT = 100
 _WITHOUT_THREADS = ("sync", "synchronous", "single-threaded", dask.get)  # dask's names for it
 
 
@@ -42,7 +52,8 @@ def staged_matrix(sources: Sequence[Source], work: Workspace) -> Matrix:
     client = active_client([source.values for source in sources])
     panel_bytes = PANEL_BYTES if client is None else CLUSTER_PANEL_BYTES
     width = panel_width(sources, work, panel_bytes)
-    arrays = [_without_small_chunks(source, width) for source in sources]
+    largest = block_size(work.max_memory)
+    arrays = [_without_small_chunks(source, width, largest) for source in sources]
     n_sample_axes = sources[0].n_sample_axes
     cuts = [cut(array.chunks[n_sample_axes:], width) for array in arrays]
     layout = layout_of(sources, cuts)
@@ -58,6 +69,30 @@ def staged_matrix(sources: Sequence[Source], work: Workspace) -> Matrix:
     return Matrix(layout.n_rows, layout.n_columns, layout.dtype, layout.columns, panels, work)
 
 
+def compute(array: dask.array.Array, max_memory: Size) -> np.ndarray:
+    """On a cluster if one is active, and else on as many threads as the budget allows."""
+    if active_client([array]) is not None:
+        return array.compute()
+    with workspace(max_memory) as work, ExitStack() as reading:
+        scheduler = reading.enter_context(_local_scheduler(_USUAL_CHUNK, work))
+        advance = reading.enter_context(progress("Reading", _PERCENT, work.started))
+        return array.compute(scheduler=scheduler, callbacks=[_reporting_to(advance)])
+
+
+def _reporting_to(advance: Callable[[float], object]) -> tuple:
+    """Dask's five hooks: at the start, once the tasks are known, before and after each, at the end.
+
+    They are given to one computation, where a `Callback` would also see those of other threads.
+    """
+
+    def after_task(key: Any, result: Any, graph: Any, state: dict, worker: Any) -> None:
+        n_tasks = sum(len(state[stage]) for stage in ("waiting", "ready", "running", "finished"))
+        n_done = len(state["finished"])
+        advance(_PERCENT * n_done // n_tasks - _PERCENT * (n_done - 1) // n_tasks)
+
+    return (None, None, None, after_task, None)
+
+
 @contextmanager
 def _few_open_files() -> Iterator[None]:
     """Keep xarray from holding many files open, as netCDF has a cache of chunks for each."""
@@ -70,8 +105,11 @@ def _few_open_files() -> Iterator[None]:
 _FEW_OPEN_FILES = SharedSetting(_few_open_files)
 
 
-def _without_small_chunks(source: Source, width: int) -> dask.array.Array:
-    """The picked values, in chunks too large to make slivers of panels that are `width` wide."""
+def _without_small_chunks(source: Source, width: int, largest: int) -> dask.array.Array:
+    """The picked values, in chunks too large to make slivers of panels that are `width` wide.
+
+    A chunk that is made of smaller ones has `largest` bytes at most.
+    """
     array = pick(dask.array.asarray(source.values), source.picks)
     chunks = [tuple(size for size in sizes if size) for sizes in array.chunks]
 
@@ -83,7 +121,7 @@ def _without_small_chunks(source: Source, width: int) -> dask.array.Array:
     time_axis = source.n_sample_axes - 1
     other_axes = [axis for axis in range(array.ndim) if axis != time_axis]
     step_bytes = math.prod(max(chunks[axis]) for axis in other_axes) * array.itemsize
-    n_steps = min(_EFFICIENT_WRITE // width, _LARGEST_MERGED // step_bytes)
+    n_steps = min(_EFFICIENT_WRITE // width, largest // step_bytes)
     chunks[time_axis] = merged(chunks[time_axis], n_steps)
     return array.rechunk(tuple(chunks), method="tasks")
 
@@ -98,7 +136,8 @@ def _store(arrays: list[dask.array.Array], layout: Layout, work: Workspace) -> L
         for array, blocks in zip(arrays, layout.blocks, strict=True):
             targets.append(_PanelWriter(array.shape, blocks, first_panel, storage, advance))
             first_panel += len(blocks)
-        with _local_scheduler(arrays, work) as scheduler:
+        chunk_bytes = int(max(math.prod(array.chunksize) * array.itemsize for array in arrays))
+        with _local_scheduler(chunk_bytes, work) as scheduler:
             dask.array.store(arrays, targets, lock=False, scheduler=scheduler)  # type: ignore[arg-type]
     readers: list[Callable[[], np.ndarray]] = [
         partial(storage.get, index) for index in range(len(layout.columns))
@@ -107,9 +146,7 @@ def _store(arrays: list[dask.array.Array], layout: Layout, work: Workspace) -> L
 
 
 @contextmanager
-def _local_scheduler(
-    arrays: list[dask.array.Array], work: Workspace
-) -> Iterator[ThreadPoolExecutor | str]:
+def _local_scheduler(chunk_bytes: int, work: Workspace) -> Iterator[ThreadPoolExecutor | str]:
     """Threads of this process, as no other can reach the storage, and as many as the budget allows.
 
     They are not dask's shared ones, which this very fit may be running on, and they have all ended
@@ -119,7 +156,6 @@ def _local_scheduler(
         yield "synchronous"
         return
     n_threads = dask_threads()
-    chunk_bytes = int(max(math.prod(array.chunksize) * array.itemsize for array in arrays))
     if not work.fits(_COPIES_PER_THREAD * chunk_bytes * n_threads):
         n_threads = max(work.budget() // (_BUDGET_PER_THREAD * chunk_bytes), 1)
     with ThreadPoolExecutor(n_threads, "eofx-reading") as pool:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from types import FrameType
@@ -27,6 +29,10 @@ Shape = tuple[int, int]
 
 _SMALL = 64 * 2**20  # so little always fits, and is not worth asking the system about
 _HELD_SHARE = 0.6  # of the budget; the rest is for panels in transit and for results
+_BLOCK_BYTES = 32 * 2**20  # many steps of each cell, so that the work for each cell weighs little
+_BLOCKS_PER_THREAD = 16  # that a budget must hold: a kernel makes several copies, some wider
+_AHEAD = 2  # tasks for each thread, so that none waits while results are taken in order
+_FEW_MAPS = 128 * 2**20  # bytes: less than the interpreter takes, and so never refused
 _LEAST_BUDGET = 1000  # bytes; a smaller number was surely meant in other units
 
 
@@ -43,6 +49,7 @@ class Workspace:
     max_memory: int | None
     cleanup: ExitStack  # closes scratch files when the work ends, however it ends
     started: float  # by time.monotonic
+    has_ended: threading.Event
     n_shares: int = 1  # `max_memory` is one of so many equal shares of what the user gave
 
     def budget(self) -> int:
@@ -61,7 +68,7 @@ class Workspace:
         """Refuse what does not fit. `purpose` is the subject of the error's sentence."""
         if self.fits(n_bytes):
             return
-        needed = gigabytes(self.n_shares * n_bytes / _HELD_SHARE)
+        needed = gigabytes(_rounded_up(self.n_shares * n_bytes / _HELD_SHARE))
         raise MemoryBudgetError(
             f"{purpose} must be held in memory and needs a budget of {needed}, "
             f"but has {gigabytes(self.n_shares * self.budget())}. Raise ",
@@ -69,9 +76,49 @@ class Workspace:
             ", or take a smaller region, a season or a coarser grid.",
         )
 
-    def map(self, function: Callable[..., T], *arguments: Iterable) -> Iterator[T]:
-        """As the built-in `map`, on the threads."""
-        return self.pool.map(function, *arguments)
+    def require_maps(self, n_bytes: float, purpose: str) -> None:
+        """As `require`, for arrays over all cells."""
+        self.require(self.need_of_maps(n_bytes), purpose)
+
+    def need_of_maps(self, n_bytes: float) -> float:
+        """They count only against a budget that is given, and may fill it: results are such."""
+        if self.max_memory is None or n_bytes <= _FEW_MAPS:
+            return 0
+        return _HELD_SHARE * n_bytes
+
+    def require_each(self, needs: Mapping[str, float]) -> None:
+        """The largest first, so that the budget that a refusal names is enough for all."""
+        for purpose, n_bytes in sorted(needs.items(), key=lambda need: -need[1]):
+            self.require(n_bytes, purpose)
+
+    def halved(self) -> Workspace:
+        """The share of each of two things that are held at once."""
+        if self.max_memory is None:
+            return self
+        return replace(self, max_memory=self.max_memory // 2, n_shares=2 * self.n_shares)
+
+    def map(
+        self, function: Callable[..., T], *arguments: Iterable, task_bytes: int = 0
+    ) -> Iterator[T]:
+        """As the built-in `map`, on the threads. Few results wait at a time to be taken.
+
+        Tasks that take `task_bytes` each run only as many at once as fit.
+        """
+        most_tasks = _AHEAD * self.n_threads + 1
+        if not self.fits(self.n_threads * task_bytes):
+            most_tasks = int(_HELD_SHARE * self.budget() // task_bytes)
+        waiting: deque[Future[T]] = deque()
+        for own in zip(*arguments, strict=True):
+            waiting.append(self.pool.submit(function, *own))
+            if len(waiting) >= most_tasks:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+    def check_running(self) -> None:
+        """For a long task to call now and then, as Ctrl-C waits for the tasks under way."""
+        if self.has_ended.is_set():
+            raise CancelledError
 
     @contextmanager
     def threaded_blas(self) -> Iterator[None]:
@@ -97,9 +144,11 @@ def workspace(max_memory: Size = None) -> Iterator[Workspace]:
             if per_thread:
                 cleanup.enter_context(blas().limit(limits=1))
         pool = ThreadPoolExecutor(n_threads, "eofx", initializer=partial(_set_counts, per_thread))
+        has_ended = threading.Event()
         try:
-            yield Workspace(pool, n_threads, limit, cleanup, time.monotonic())
+            yield Workspace(pool, n_threads, limit, cleanup, time.monotonic(), has_ended)
         finally:
+            has_ended.set()
             pool.shutdown(cancel_futures=True)
 
 
@@ -309,6 +358,20 @@ def _parse_size(size: Size) -> int | None:
     return n_bytes
 
 
+def block_size(max_memory: Size) -> int:
+    """The bytes of a block of steps, of which each thread works on one."""
+    if max_memory is None:
+        return _BLOCK_BYTES
+    with workspace(max_memory) as work:
+        return min(_BLOCK_BYTES, work.budget() // (_BLOCKS_PER_THREAD * work.n_threads) + 1)
+
+
+def _rounded_up(n_bytes: float) -> float:
+    """To the three digits of `gigabytes`, so that a budget that is named is enough."""
+    unit = 10 ** (math.floor(math.log10(n_bytes)) - 2)
+    return math.ceil(n_bytes / unit) * unit
+
+
 def gigabytes(n_bytes: float) -> str:
     """A size as messages give it."""
     return f"{n_bytes / 1e9:.3g} GB"
@@ -390,7 +453,9 @@ _LEAST_DELAY = 0.05  # seconds, so that the brief stages of a long job do not fl
 
 
 @contextmanager
-def progress(label: str, total: int, since: float | None = None) -> Iterator[Callable[..., object]]:
+def progress(
+    label: str, total: int | None, since: float | None = None
+) -> Iterator[Callable[..., object]]:
     """Yield a function to call after each step. `since` is when the whole job began (monotonic)."""
     in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
     in_terminal = sys.stderr is not None and sys.stderr.isatty()
@@ -404,3 +469,13 @@ def progress(label: str, total: int, since: float | None = None) -> Iterator[Cal
     delay = max(PATIENCE - waited, _LEAST_DELAY)
     with tqdm(desc=label, total=total, delay=delay, leave=False, file=sys.stderr) as bar:
         yield bar.update
+
+
+def counted(
+    label: str, steps: Iterable[T], total: int | None = None, since: float | None = None
+) -> Iterator[T]:
+    """The steps of a loop, with its progress. `total` is None if that is not known."""
+    with progress(label, total, since) as advance:
+        for step in steps:
+            yield step
+            advance()

@@ -127,6 +127,7 @@ def index(
     years: arg.Years = None,
     means_of: arg.MeansOf = None,
     fill_value: arg.FillValue = None,
+    max_memory: arg.MaxMemory = None,
     months: arg.Months = None,
     season: arg.Season = None,
     base_period: arg.BasePeriod = None,
@@ -148,6 +149,7 @@ def index(
         base_period=base_period,
         level=level,
         missing=parsing.codes(fill_value, "--fill-value"),
+        max_memory=max_memory,
     )
     outputs.series(series, output)
     if output:

@@ -44,7 +44,9 @@ class Formula(NamedTuple):
 
 def _boxes(request: Request) -> Series:
     field, entry, _, early = request
-    means = [box.weight * in_box(field, box, **early).mean() for box in entry.terms]
+    means = [
+        box.weight * in_box(field, box, **early).mean(early["max_memory"]) for box in entry.terms
+    ]
     return Series(_sum(means), {})
 
 

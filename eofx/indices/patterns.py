@@ -49,6 +49,7 @@ class Pattern(NamedTuple):
 def pattern_of(field: xr.DataArray, entry: Definition, early: dict[str, Any]) -> Pattern:
     """Fit the base period of one member. `early` is the preprocessing that comes first."""
     assert entry.domain is not None
+    budget = early["max_memory"]
     keeps_days = entry.daily and not timeline_of(field).by_month
     if keeps_days or entry.less:
         record, weights = in_box(field, entry.domain, entry.daily, **early)
@@ -58,11 +59,14 @@ def pattern_of(field: xr.DataArray, entry: Definition, early: dict[str, Any]) ->
         record.attrs = {key: field.attrs[key] for key in record.attrs if key in field.attrs}
         climatology = "auto"
     if entry.less:
-        record = record.copy(data=(record - in_box(field, entry.less, **early).mean()).data)
+        mean = in_box(field, entry.less, **early).mean(budget)
+        record = record.copy(data=(record - mean).data)
 
     base = in_years(monthly(record), early["base_period"])
     n_modes = 1 if entry.mode == 1 else min(_CANDIDATES, len(base))
-    modes = fit(base, n_modes, weights=weights, climatology=climatology, missing=())
+    modes = fit(
+        base, n_modes, weights=weights, climatology=climatology, missing=(), max_memory=budget
+    )
     number = _number_of(entry, modes, weights)
 
     signs = np.ones(number)

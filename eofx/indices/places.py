@@ -9,7 +9,9 @@ import numpy as np
 import xarray as xr
 
 from eofx.blocks.matrix import as_slice
-from eofx.blocks.workspace import workspace
+from eofx.blocks.readers import chunked
+from eofx.blocks.sources import array_of, computed
+from eofx.blocks.workspace import Size, block_size, workspace
 from eofx.coords import interpolate, region, roles, sphere
 from eofx.coords.labels import average, read_samples, sample_dims
 from eofx.coords.means import monthly_means
@@ -32,9 +34,10 @@ class Area(NamedTuple):
     values: xr.DataArray  # time first
     weights: xr.DataArray  # zero outside the box and in cells without data
 
-    def mean(self) -> xr.DataArray:
+    def mean(self, max_memory: Size) -> xr.DataArray:
         """Codes were looked for in the raw values."""
-        return area_mean(self.values, weights=self.weights, missing=()).compute()
+        mean = area_mean(self.values, weights=self.weights, missing=(), max_memory=max_memory)
+        return mean.compute()
 
 
 def in_box(field: xr.DataArray, box: Term, daily: bool = False, **options: Any) -> Area:
@@ -50,8 +53,10 @@ def in_box(field: xr.DataArray, box: Term, daily: bool = False, **options: Any) 
     part = field.isel({dim: as_slice(index) for dim, index in variable.picks.items()})
     if not daily:
         part = monthly(part)
-    values = anomalies(_held(part), lat=box.lat, lon=box.lon, **options).transpose(..., *grid.dims)
-    present = values.notnull().any(values.dims[:1]).compute()
+    budget = options.get("max_memory")
+    values = anomalies(_held(part, budget), lat=box.lat, lon=box.lon, **options)
+    values = values.transpose(..., *grid.dims)
+    present = _read(values.notnull().any(values.dims[:1]), budget)
     inputs.check_data(present, box)
     areas = raw_weights(selection).values.reshape(grid.shape)
     return Area(values, present.copy(data=np.where(present, areas, 0)).rename("area"))
@@ -68,7 +73,7 @@ def at_point(field: xr.DataArray, point: Term, **options: Any) -> tuple[xr.DataA
     found = point._replace(at=(round(lat, 2), round((lon + 180) % 360 - 180, 2)))
     if np.linalg.norm(sphere.unit_vectors(lat, lon) - sphere.unit_vectors(*point.at)) > _NEAR:
         raise inputs.not_covered(point, f"the nearest cell is at {found}")
-    cell = cell.compute()
+    cell = _read(cell, options.get("max_memory"))
     if cell.isnull().all():
         raise inputs.not_covered(point, f"the nearest cell, at {found}, has no data")
     return anomalies(monthly(cell), **options), found
@@ -87,8 +92,9 @@ def on_lattice(field: xr.DataArray, lattice: xr.DataArray, **options: Any) -> xr
 
     indices = np.unravel_index(cells, tuple(sizes.values()))
     picks = {dim: xr.Variable("point", index) for dim, index in zip(sizes, indices, strict=True)}
-    around = _without_cell_labels(field.isel(picks))
-    around = anomalies(monthly(around).compute(), **options).transpose(..., "point")
+    field = field.copy(deep=False, data=array_of(field.variable))  # a large file, in pieces
+    around = _read(monthly(_without_cell_labels(field.isel(picks))), options.get("max_memory"))
+    around = anomalies(around, **options).transpose(..., "point")
 
     values = np.empty((len(around), lat.size))
     for step, row in enumerate(around.values):
@@ -130,8 +136,16 @@ def monthly(field: xr.DataArray) -> xr.DataArray:
     return selection.space.label_field([average(source.picked(), sampling.counts)], months)
 
 
-def _held(field: xr.DataArray) -> xr.DataArray:
+def _held(field: xr.DataArray, max_memory: Size) -> xr.DataArray:
     """In memory if there is room for it and its anomalies: it is gone over several times."""
-    with workspace() as work:
+    with workspace(max_memory) as work:
         has_room = work.fits(_COPIES * field.nbytes)
-    return field.compute() if has_room else field.chunk()
+    if has_room:
+        return _read(field, max_memory)
+    if field.chunks is not None:
+        return field
+    return field.copy(deep=False, data=chunked(field.variable, block_size(max_memory)).data)
+
+
+def _read(field: xr.DataArray, max_memory: Size) -> xr.DataArray:
+    return field.copy(deep=False, data=computed(field.data, max_memory))

@@ -8,6 +8,7 @@ from typing import Any
 
 import xarray as xr
 
+from eofx.blocks.workspace import Size, counted
 from eofx.coords import roles
 from eofx.coords.decode import Field
 from eofx.coords.labels import sample_dims
@@ -37,6 +38,7 @@ def index(
     base_period: Period | None = None,
     level: float | None = None,
     missing: Missing = None,
+    max_memory: Size = None,
 ) -> xr.DataArray:
     """Compute a published index, with its conventional sign.
 
@@ -49,6 +51,7 @@ def index(
         base_period: `(first_year, last_year)` of the climatology, the pattern and the scale.
         level: The pressure level of heights, in hPa, if not that of the definition.
         missing: The field's codes for missing values, as in `fit`.
+        max_memory: As in `fit`.
 
     Returns:
         The series. Its attributes give the definition, the base period and the source.
@@ -61,9 +64,8 @@ def index(
         >>> eofx.index(sst, "nino34").attrs["base_period"]
         '1991-2020'
     """
-    options = parse_options(
-        {"months": months, "season": season, "base_period": base_period, "missing": missing}
-    )
+    times = {"months": months, "season": season, "base_period": base_period}
+    options = parse_options({**times, "missing": missing, "max_memory": max_memory})
     entry = look_up(name, months_name(options.season or ()))
     surface, variable = _surface(field, entry, level, options)
     return _of_each_member(surface, entry, options).assign_attrs(variable=variable)
@@ -78,6 +80,7 @@ def index_modes(
     base_period: Period | None = None,
     level: float | None = None,
     missing: Missing = None,
+    max_memory: Size = None,
 ) -> Modes | ModesByLabel:
     """The mode behind an EOF index, for its pattern and its share of the variance.
 
@@ -89,6 +92,7 @@ def index_modes(
         base_period: `(first_year, last_year)` of the samples that are fitted.
         level: The pressure level of heights, in hPa, if not that of the definition.
         missing: The field's codes for missing values, as in `fit`.
+        max_memory: As in `fit`.
 
     Returns:
         `Modes` with the one mode, signed as the index. Its PC is the index over the base period,
@@ -103,9 +107,8 @@ def index_modes(
         >>> np.allclose(nao.pcs.sel(mode=1), eofx.index(slp, "nao", season="DJF"))
         True
     """
-    options = parse_options(
-        {"months": months, "season": season, "base_period": base_period, "missing": missing}
-    )
+    times = {"months": months, "season": season, "base_period": base_period}
+    options = parse_options({**times, "missing": missing, "max_memory": max_memory})
     entry = look_up(name, months_name(options.season or ()))
     _check_has_modes(entry, options)
     surface, _ = _surface(field, entry, level, options)
@@ -120,7 +123,8 @@ def index_modes(
             selecting_one(dim),
             ".",
         )
-    each = [_modes_of_one_member(member, entry, options) for member in surface.transpose(dim, ...)]
+    members = counted(str(dim), surface.transpose(dim, ...), surface.sizes[dim])
+    each = [_modes_of_one_member(member, entry, options) for member in members]
     return ModesByLabel(dim, surface[dim].values, tuple(each))
 
 
@@ -150,7 +154,8 @@ def _of_each_member(field: xr.DataArray, entry: Definition, options: Options) ->
     if not ensembles:
         return _of_one_member(field, entry, options)
     dim = ensembles[0]
-    each = [_of_each_member(member, entry, options) for member in field.transpose(dim, ...)]
+    members = counted(str(dim), field.transpose(dim, ...), field.sizes[dim])
+    each = [_of_each_member(member, entry, options) for member in members]
     return xr.concat(each, field[dim].reset_coords(drop=True), combine_attrs="drop_conflicts")
 
 
@@ -166,6 +171,7 @@ def _request(field: xr.DataArray, entry: Definition, options: Options) -> tuple[
     period, period_in_words = periods.usable(timeline, options.base_period or entry.base_period)
 
     early: dict[str, Any] = {"base_period": period, "missing": options.missing}
+    early["max_memory"] = options.max_memory
     if entry.by_season:
         early |= {"months": options.months, "season": options.season}
     return Request(field, entry, options, early), period_in_words

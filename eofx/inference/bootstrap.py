@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import xarray as xr
 
-from eofx.blocks.workspace import Size
+from eofx.blocks.workspace import Size, make_storage
 from eofx.coords.decode import Field
 from eofx.inference.record import Record, check_draws, fitted_record
 from eofx.inference.report import pattern_variables, report
@@ -59,9 +59,9 @@ def bootstrap(
 
     check_draws(n_draws, "level", level, 0.95)
     fit = decomposition_of(self)
-    with fitted_record(fit, field, "bootstrap", max_memory) as record:
+    needs = {"One mode's PCs in every resample": 4 * n_draws * fit.n_samples}
+    with fitted_record(fit, field, "bootstrap", max_memory, needs, resamples=True) as record:
         n_rows = len(record.rows)
-        record.matrix.work.require(8 * n_draws * fit.n_modes * n_rows, "Every resample's PCs")
         groups = _fitted_in_groups(record)
         base = groups[0].base if groups else np.ones(n_rows, dtype=bool)
         blocks = blocks_of(record, block, base)
@@ -73,13 +73,17 @@ def bootstrap(
             return refitter.refit(record.steps, counts)._replace(eofs=np.empty(0))
 
         whole = refitter.refit(record.steps, np.ones(n_rows, dtype=int))
-        parallel = refitter.pieces is not None  # or else each resample takes all threads
-        each = record.draws(draw, n_draws, seed, "Resampling", parallel)
+        shapes = [(n_draws, n_rows)] * fit.n_modes
+        errors_by_mode = make_storage(shapes, whole.solver.dtype, record.matrix.work.halved())
+        each: list[Refit] = []
+        for refit in record.draws(draw, n_draws, seed, "Resampling", refitter.n_bytes):
+            for mode, error in enumerate(refit.solver - whole.solver):
+                errors_by_mode.put_rows(mode, len(each), error[None])
+            each.append(refit._replace(solver=np.empty(0)))
         draws = Refit(*map(np.array, zip(*each, strict=True)))
-        del each
         half_width = _half_width(level, n_draws, strata)
-        draws.solver[:] -= whole.solver
-        margin = patterns_of(record, draws.solver.transpose(1, 0, 2), half_width)
+        solvers = (errors_by_mode.get(mode)[None] for mode in range(fit.n_modes))
+        margin = np.vstack([patterns_of(record, own, half_width) for own in solvers])
 
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         factor = np.exp(half_width(np.log(draws.variances / whole.variances).T))

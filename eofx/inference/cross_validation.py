@@ -10,15 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from eofx import validation
-from eofx.blocks.workspace import Size, workspace
+from eofx.blocks.workspace import Size, counted, workspace
 from eofx.coords import align
 from eofx.coords.decode import Field
 from eofx.coords.spans import Spacing
 from eofx.errors import InputError, concerning
 from eofx.inference.fold_view import FoldView, Forecast, Pcs
 from eofx.inference.raw_record import Record, check_steps_like, selection_like
-from eofx.inference.refit import refit
-from eofx.inference.verification import Verification, count_table, outlook
+from eofx.inference.refit import fold_needs, refit
+from eofx.inference.verification import Verification, count_table, hindcast_needs, outlook
 from eofx.linalg import prediction
 from eofx.linalg.prediction import Components, Regression
 from eofx.preprocess import two_fields
@@ -219,7 +219,8 @@ def _cross_validate(
     predictor: Chosen, target: Chosen, lag: int, plan: Plan, scheme: Scheme, max_memory: Size
 ) -> Skill:
     with workspace(max_memory) as work:
-        half = two_fields.halved(work)
+        half = work.halved()
+        half.require_each(fold_needs(predictor[0], scheme) | hindcast_needs(target[0]))
         with concerning(LEFT):
             left = Record.read(*predictor, half)
         with concerning(RIGHT):
@@ -229,7 +230,7 @@ def _cross_validate(
 
         verification = Verification(right)
         chosen = []
-        for fold in all_folds:
+        for fold in counted("Folds", all_folds, len(all_folds), work.started):
             ours = refit(left, fold)
             theirs = refit(right, fold)
             trained = _train(plan, ours, theirs)

@@ -11,15 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eofx.blocks.matrix import sum_of_squares
+from eofx.blocks.matrix import strips, sum_of_squares
 from eofx.coords import roles, sphere
-from eofx.coords.labels import for_each_cell
+from eofx.coords.labels import Space, for_each_cell
 from eofx.inference.noise import Noise, heaviest
 from eofx.inference.record import Record, missing, with_gaps
 from eofx.inference.surrogates import Null, Spectrum, closed, leading_fractions, survey_of
 from eofx.stats.autocorrelation import lag_one
 
 _MOST_CELLS = 800  # the cost goes as their square
+_BYTES_PER_VALUE = 14  # of those cells: once in double precision, and a part in single
+_VALUES_AT_A_TIME = 2**20
 _FEWEST_PLACES = 20  # with fewer, a correlation by distance is little but the data's own matrix
 _LEAST_MEMORY_SEEN = 0.1  # through the gaps; undoing a greater loss would only magnify noise
 _FEWEST_VECTORS = 40  # of the null, on which a surrogate's traits are measured
@@ -53,9 +55,9 @@ class _Gauge(NamedTuple):
         return np.c_[np.log(of_null[neighbours]), np.full(self.n_modes, autocorrelation)]
 
     def spectrum(self, anomalies: np.ndarray) -> Spectrum:
-        """Of cells that each have the data's variance if their own is 1."""
+        """Of cells that each have the data's variance if their own is 1. They are overwritten."""
         mean = anomalies.mean(axis=0)
-        centred = anomalies - mean
+        centred = np.subtract(anomalies, mean, out=anomalies)
         products = centred.T @ centred
         uncentred = products + len(anomalies) * np.outer(mean, mean)
         fractions = leading_fractions(uncentred * np.outer(self.roots, self.roots), self.n_modes)
@@ -69,41 +71,66 @@ def isotropic(record: Record, k: int, seed: int) -> Null:
     thinned, shares = _thinned(record.weights[cells] * survey.squares, np.random.default_rng(seed))
     cells = cells[thinned]
     gaps = record.gaps[:, cells]
-    data = closed(record, with_gaps(record.columns(cells), gaps))
     overlap, lagged_overlap = _overlaps(record, gaps)
+    data = record.columns(cells)
+    parts = _parts(*data.shape)
+    for part in parts:
+        data[:, part] = closed(record, with_gaps(data[:, part], gaps[:, part]))
     roots = np.sqrt(shares)
-    points, layers = _places(record)
+    points, layers = _places(record.fit.space)
     by_distance = _correlogram(points[cells], layers[cells], overlap)
 
-    unit = _unit(data)
+    mean = data.mean(axis=0)
+    unit = np.subtract(data, mean, out=data)  # a long record has room for one copy
+    lengths = np.sqrt(sum_of_squares(unit))
+    unit /= lengths
     correlation = by_distance(unit.T @ unit)
     values, vectors = _eigenvectors(correlation, roots)
     probes = vectors * roots
     emphasis = values**2 / np.sum(values**2)
-    series = unit @ probes.T
-    along_vectors = lag_one(series, record.contiguous)
+    each = [
+        lag_one(unit @ probes[part].T, record.contiguous) for part in _parts(len(unit), len(probes))
+    ]
+    along_vectors = np.concatenate(each)
     if record.has_gaps:  # those that move break the memory of a sum over cells
         lagged = np.vecdot(probes @ (correlation * lagged_overlap), probes)
         seen = lagged / np.vecdot(probes @ (correlation * overlap), probes)
         along_vectors = (along_vectors / seen.clip(_LEAST_MEMORY_SEEN, 1)).clip(-1, 1)
-    noise = Noise.like(record, along_vectors, emphasis, series[:, heaviest(emphasis)])
+    noise = Noise.like(record, along_vectors, emphasis, unit @ probes[heaviest(emphasis)].T)
     noise = noise._replace(shared=shares @ survey.shared[thinned])
 
     leading = slice(max(2 * k, _FEWEST_VECTORS))
     gauge = _Gauge(by_distance, vectors[leading], roots, emphasis[leading], record.contiguous, k)
-    observed = gauge.spectrum(data / np.sqrt(survey.squares[thinned]))
+    data *= lengths
+    data += mean
+    data /= np.sqrt(survey.squares[thinned])
+    observed = gauge.spectrum(data)
+    n_bytes = bytes_needed(*data.shape)
+    del data, unit
     # Variances are left to chance: in smooth data they rise and fall with the correlations.
     mixing = (np.sqrt(values)[:, None] * vectors / roots).astype(np.float32)
     if not (record.has_gaps or record.fit.preprocessor.options.standardize):
         of_pcs = _drawn_as_pcs(noise, survey.amplitude, values, mixing, gauge)
-        return Null(observed, of_pcs, len(cells))
+        return Null(observed, of_pcs, len(cells), n_bytes)
 
     def draw(random: np.random.Generator) -> Spectrum:
-        raw = noise.draw(random) @ mixing * survey.amplitude
-        anomalies, _ = record.steps.fit(with_gaps(raw, gaps))
-        return gauge.spectrum(closed(record, anomalies).astype(np.float32, copy=False))
+        values = noise.draw(random) @ mixing
+        for part in parts:
+            raw = with_gaps(values[:, part] * survey.amplitude, gaps[:, part])
+            values[:, part] = closed(record, record.steps.fit(raw)[0])
+        return gauge.spectrum(values.astype(np.float32, copy=False))
 
-    return Null(observed, draw, len(cells))
+    return Null(observed, draw, len(cells), n_bytes)
+
+
+def bytes_needed(n_rows: int, n_cells: int) -> int:
+    """To fit the null, and likewise by one draw."""
+    return _BYTES_PER_VALUE * n_rows * min(n_cells, _MOST_CELLS)
+
+
+def _parts(n_rows: int, n_columns: int) -> list[slice]:
+    """Of the columns, so that the temporary copies of a long record stay small."""
+    return list(strips(n_columns, _VALUES_AT_A_TIME // n_rows + 1))
 
 
 def _drawn_as_pcs(
@@ -140,21 +167,27 @@ def _drawn_as_pcs(
     return draw
 
 
-def is_map(record: Record) -> bool:
+def is_map(space: Space, weights: np.ndarray) -> bool:
     """Whether every variable has enough positions to give a correlation with distance."""
-    points, _ = _places(record)
-    for cells in record.fit.space.slices:
-        own = points[cells][record.weights[cells] > 0]
-        if np.isnan(own).any() or len(np.unique(own, axis=0)) < _FEWEST_PLACES:
+    points, _ = _places(space)
+    for cells in space.slices:
+        own = points[cells][weights[cells] > 0]
+        if np.isnan(own).any() or not _are_enough(own):
             return False
     return True
 
 
-def _places(record: Record) -> tuple[np.ndarray, np.ndarray]:
+def _are_enough(points: np.ndarray) -> bool:
+    """A few of a large grid's points settle it, without sorting them all."""
+    tried = (points[:: len(points) // _MOST_CELLS + 1], points)
+    return any(len(np.unique(some, axis=0)) >= _FEWEST_PLACES for some in tried)
+
+
+def _places(space: Space) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's point on the sphere, and a number for its variable and level."""
     points, layers = [], []
     n_layers = 0
-    for grid in record.fit.space.grids:
+    for grid in space.grids:
         axes = roles.positions(grid)
         lat, lon = (np.zeros(grid.size) if a is None else for_each_cell(a, grid) for a in axes)
         points.append(sphere.unit_vectors(lat.astype(float), lon.astype(float)))
@@ -237,8 +270,3 @@ def _thinned(variance: np.ndarray, random: np.random.Generator) -> tuple[np.ndar
     marks = (np.arange(_MOST_CELLS) + random.random(_MOST_CELLS)) / _MOST_CELLS
     cells, counts = np.unique(np.searchsorted(np.cumsum(shares)[:-1], marks), return_counts=True)
     return cells, counts / _MOST_CELLS
-
-
-def _unit(values: np.ndarray) -> np.ndarray:
-    centred = values - values.mean(axis=0)
-    return centred / np.sqrt(sum_of_squares(centred))

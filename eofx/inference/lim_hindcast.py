@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from eofx.blocks.workspace import Size, Workspace, workspace
+from eofx.blocks.workspace import Size, Workspace, counted, workspace
 from eofx.coords import align
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples
@@ -16,8 +16,8 @@ from eofx.errors import InputError, concerning
 from eofx.inference.cross_validation import apart, facts_of, names_of
 from eofx.inference.fold_view import FoldView, Forecast, Pcs
 from eofx.inference.raw_record import Record, check_steps_like, selection_like
-from eofx.inference.refit import refit
-from eofx.inference.verification import Verification, count_table
+from eofx.inference.refit import fold_needs, refit
+from eofx.inference.verification import Verification, count_table, hindcast_needs
 from eofx.linalg.dynamics import Dynamics
 from eofx.preprocess import ahead, two_fields
 from eofx.preprocess.select import Selection, select
@@ -42,7 +42,7 @@ def cross_validate(
     """Forecast the field, or the target through its regression on the PCs of the same step."""
     _check_unfiltered(fit)
     with workspace(max_memory or fit.preprocessor.options.max_memory) as work:
-        state, judged = _records(fit, field, target, work)
+        state, judged = _records(fit, field, target, len(leads), scheme, work)
         samples = state.samples
         rows = np.flatnonzero(state.valid & judged.valid)
         _check_same_months(fit, samples, rows)
@@ -52,7 +52,8 @@ def cross_validate(
 
         verifications = Verification.with_persistence(judged, len(leads))
         counts = []
-        for fold, targets in zip(all_folds, by_fold, strict=True):
+        each_fold = counted("Folds", all_folds, len(all_folds), work.started)
+        for fold, targets in zip(each_fold, by_fold, strict=True):
             starts = [own - lead for own, lead in zip(targets, leads, strict=True)]
             with_starts = fold._replace(test=np.unique(np.concatenate([fold.test, *starts])))
             ours = refit(state, apart(with_starts, state, judged))
@@ -97,17 +98,25 @@ def _verify(
 
 
 def _records(
-    fit: Decomposition, field: Field, target: Field | None, work: Workspace
+    fit: Decomposition,
+    field: Field,
+    target: Field | None,
+    n_leads: int,
+    scheme: Scheme,
+    work: Workspace,
 ) -> tuple[Record, Record]:
     """The field that gives the state, and that which is scored, at the same samples."""
-    if target is None:
-        record = Record.like(fit, field, work)
-        return record, record
     first, weights = selection_like(fit, field)
+    if target is None:
+        check_steps_like(fit, first)
+        work.require_each(hindcast_needs(first, n_leads))
+        record = Record.read(first, weights, work)
+        return record, record
     with concerning(_TARGET):
         first, second = two_fields.paired(first, _target_like(first, target), 0)
         check_steps_like(fit, first)
-    half = two_fields.halved(work)
+    half = work.halved()
+    half.require_each(fold_needs(first, scheme) | hindcast_needs(second, n_leads))
     state = Record.read(first, weights, half)
     with concerning(_TARGET):
         return state, Record.read(second, raw_weights(second), half)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eofx.blocks.matrix import TINY, zero_gaps
+from eofx.blocks.matrix import TINY, strips, zero_gaps
 from eofx.inference.record import Record
 from eofx.preprocess.steps import Scale
 from eofx.stats.autocorrelation import lag_one
@@ -164,8 +164,12 @@ def _autocorrelations(series: np.ndarray) -> np.ndarray:
     def lagged_products(values: np.ndarray) -> np.ndarray:
         return irfft(np.abs(rfft(values, length, axis=0)) ** 2, length, axis=0)[:n_lags]
 
-    products = lagged_products(zero_gaps(series - np.nanmean(series, axis=0)))
-    covariances = products / lagged_products(np.isfinite(series).astype(float)).clip(1)
+    covariances = np.empty((n_lags, series.shape[1]))
+    for columns in strips(series.shape[1], _TRIAL_VALUES // len(series) + 1):
+        own = series[:, columns]
+        products = lagged_products(zero_gaps(own - np.nanmean(own, axis=0)))
+        counts = lagged_products(np.isfinite(own).astype(float))
+        covariances[:, columns] = products / counts.clip(1)
     return covariances / covariances[0].clip(TINY)
 
 

@@ -100,13 +100,6 @@ class Record:
     has_gaps: bool  # within those
 
     @classmethod
-    def like(cls, fit: Decomposition, field: Field, work: Workspace) -> Record:
-        """With the options of a fit."""
-        selection, weights = selection_like(fit, field)
-        check_steps_like(fit, selection)
-        return cls.read(selection, weights, work)
-
-    @classmethod
     def read(cls, selection: Selection, weights: RawWeights, work: Workspace) -> Record:
         _check_can_refit(selection)
         preprocessor, rows = Preprocessor.plan(selection)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from eofx import validation
-from eofx.blocks.matrix import TINY, Matrix, PanelResult, sum_of_squares, take_columns
-from eofx.blocks.workspace import Size, progress, workspace
+from eofx.blocks.matrix import TINY, Matrix, PanelResult, as_slice, sum_of_squares, take_columns
+from eofx.blocks.workspace import Size, counted, workspace
 from eofx.coords.decode import Field
 from eofx.errors import InputError
 from eofx.linalg.svd import leading_eigenvectors
@@ -26,6 +26,8 @@ from eofx.results.decomposition import Decomposition
 T = TypeVar("T")
 _SAME = 1e-3  # of a pattern's size: above rounding and the tolerance of the gap filling
 _FEWEST_DRAWS = 39
+_COPIES = 16  # of each pattern at the peak of resampling, counted in single precision
+_OTHER_MAPS = 70  # the spare modes, a climatology and the like
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +55,7 @@ class Record:
 
     def columns(self, cells: np.ndarray) -> np.ndarray:
         """The anomalies of these cells, in memory."""
-        matrix = self.matrix
-        matrix.work.require(32 * matrix.n_rows * len(cells), "A copy of the anomalies")
-        return take_columns(matrix, cells)[self.rows].astype(float)
+        return take_columns(self.matrix, cells)[as_slice(self.rows)].astype(float)
 
     def draws(
         self,
@@ -63,18 +63,18 @@ class Record:
         count: int,
         seed: int,
         label: str,
-        parallel: bool = True,
-    ) -> list[T]:
-        """Each draw has its own random numbers, so the threads' order cannot matter."""
+        n_bytes: int | None,
+    ) -> Iterator[T]:
+        """Each draw has its own random numbers, so the threads' order cannot matter.
+
+        `n_bytes` is the memory of one, or None if it sweeps the matrix and so takes all threads.
+        """
         work = self.matrix.work
         generators = np.random.default_rng(seed).spawn(count)
-        each = work.map(draw, generators) if parallel else map(draw, generators)
-        results = []
-        with progress(label, count, work.started) as advance:
-            for result in each:
-                results.append(result)
-                advance()
-        return results
+        each: Iterator[T] = map(draw, generators)
+        if n_bytes is not None:
+            each = work.map(draw, generators, task_bytes=n_bytes)
+        return counted(label, each, count, work.started)
 
 
 def missing(gaps: np.ndarray, n_rows: int) -> np.ndarray:
@@ -105,9 +105,18 @@ def shared_by_members(values: np.ndarray, steps: np.ndarray) -> np.ndarray:
 
 @contextmanager
 def fitted_record(
-    fit: Decomposition, field: Field, test: str, max_memory: Size
+    fit: Decomposition,
+    field: Field,
+    test: str,
+    max_memory: Size,
+    needs: Mapping[str, float] = {},
+    resamples: bool = False,
 ) -> Iterator[Record]:
-    """Preprocess the field as the fit did, and make sure that it is the one that was fitted."""
+    """Preprocess the field as the fit did, and make sure that it is the one that was fitted.
+
+    `needs` are the bytes of what the test must hold. They are asked for before anything is read,
+    as is room for the patterns of a test that `resamples`.
+    """
     preprocessor = fit.preprocessor
     samples = fit.samples
     if len(samples.dims) > 2:
@@ -123,9 +132,13 @@ def fitted_record(
         fitted = dict(zip(samples.dims, samples.shape, strict=True))
         raise _other_field(test, f"it gives the samples {found}, where the fit had {fitted}")
 
-    if max_memory is None:
-        max_memory = preprocessor.options.max_memory
-    with workspace(max_memory) as work:
+    with workspace(fit.budget(max_memory)) as work:
+        if fit.coverage.filled_values:
+            needs = {**needs, "A map of the gaps": len(samples) * len(used) // 8}
+        if resamples:
+            n_bytes = (_COPIES * fit.n_modes + _OTHER_MAPS) * fit.loadings[0].nbytes
+            needs = {**needs, "The patterns of the resamples": work.need_of_maps(n_bytes)}
+        work.require_each(needs)
         weights = RawWeights(fit.weights.values, used, fit.weights.description)
         anomalies, _ = read_anomalies(selection, rows, weights, work, preprocessor.apply)
         valid = np.flatnonzero(fit.valid)
@@ -172,7 +185,6 @@ def _packed_gaps(anomalies: Anomalies, rows: np.ndarray, used: np.ndarray) -> np
         return PanelResult(np.packbits(np.isnan(panel)[rows], axis=0))
 
     n_bytes = (len(rows) + 7) // 8
-    matrix.work.require(n_bytes * matrix.n_columns, "A map of the gaps")
     gaps = np.zeros((n_bytes, matrix.n_columns), np.uint8)
     results = matrix.panels.run(kernel, [list] * len(matrix.places))
     for place, result in zip(matrix.places, results, strict=True):

@@ -31,10 +31,18 @@ from eofx.inference.recipe import Recipe
 from eofx.linalg.cross import RIDGE
 from eofx.preprocess.data_matrix import DataMatrix
 from eofx.preprocess.preprocessor import Anomalies, Preprocessor
+from eofx.preprocess.select import Selection
 from eofx.preprocess.steps import MAGNITUDE, PARAMETERS, Parameters
 from eofx.preprocess.weights import balanced
 from eofx.stats import folds
-from eofx.stats.folds import Fold
+from eofx.stats.folds import Fold, Scheme
+
+
+def fold_needs(selection: Selection, scheme: Scheme) -> dict[str, int]:
+    """What a fold holds of a field that has no gaps, as far as its labels tell."""
+    years = folds.years_of(selection.samples)
+    n_test = max(len(fold.test) for fold in scheme.folds(years, np.arange(len(years))))
+    return {"The years held out": 2 * n_test * len(selection.space) * selection.dtype.itemsize}
 
 
 def refit(record: Record, fold: Fold, on_grid: bool = False) -> FoldView:

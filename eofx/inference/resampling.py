@@ -11,7 +11,17 @@ import numpy as np
 
 from eofx import validation
 from eofx.blocks.derived import derived, stored_if_room
-from eofx.blocks.matrix import TINY, PanelResult, gram, matmul, rmatmul, sum_of_squares, sweep
+from eofx.blocks.matrix import (
+    TINY,
+    Matrix,
+    PanelResult,
+    gram,
+    matmul,
+    rmatmul,
+    strips,
+    sum_of_squares,
+    sweep,
+)
 from eofx.errors import InputError
 from eofx.inference.record import Record, eigenpairs, shared_by_members
 from eofx.inference.report import ranks
@@ -31,6 +41,9 @@ _CELLS_AT_A_TIME = 256
 _WORTH_SKETCHING = 400  # rows and cells
 _PCS_PER_MODE = 4
 _FEWEST_MIXTURES = 32
+_BYTES_PER_VALUE = 32  # of a reduced space, while it is made, and in each resample
+_BYTES_PER_PRODUCT = 64  # of two samples, while all their eigenvectors are found
+_BYTES_PER_SIGN = 16  # of the budget, for each of those that make mixtures at a time
 _MIXTURE_SIZE = 0.1  # of the variance of the last mode fitted
 
 
@@ -172,6 +185,13 @@ class Refitter:
             return cls(record)
         return cls(record, _pieces(record, rescaled))
 
+    @property
+    def n_bytes(self) -> int | None:
+        """Of one refit, as `Record.draws` takes it."""
+        if self.pieces is None:
+            return None
+        return _BYTES_PER_VALUE * sum(part.size for part, _ in self.pieces)
+
     def refit(self, steps: Pipeline, counts: np.ndarray) -> Refit:
         """The modes with each row taken `counts` times, and put through the steps again."""
         fit = self.record.fit
@@ -204,12 +224,13 @@ class Refitter:
         if self.pieces is None:
             on_all_rows = np.zeros((len(solver), record.matrix.n_rows))
             on_all_rows[:, record.rows] = solver
-            products = np.nan_to_num(rmatmul(on_all_rows, record.matrix))
+            products = np.nan_to_num(rmatmul(on_all_rows, record.matrix), copy=False)
             weighted = products * np.sqrt(record.weights)
         else:
             parts = [solver.astype(part.dtype) @ part * roots for part, roots in self.pieces]
             weighted = np.hstack(parts, dtype=float)
-        return weighted / np.linalg.norm(weighted, axis=1, keepdims=True)
+        weighted /= np.sqrt(np.vecdot(weighted, weighted))[:, None]
+        return weighted
 
     def _from_all_cells(self, resample: _Resample, k: int) -> tuple[np.ndarray, np.ndarray, float]:
         record = self.record
@@ -249,7 +270,9 @@ class Refitter:
         return squares, over_rows / np.sqrt(squares.clip(TINY))[:, None], np.trace(products)
 
 
-def _pieces(record: Record, rescaled: bool) -> list[tuple[np.ndarray, np.ndarray]]:
+def _pieces(record: Record, rescaled: bool) -> list[tuple[np.ndarray, np.ndarray]] | None:
+    """None if the budget has no room for them."""
+    work = record.matrix.work
     pieces = []
     n_rows = len(record.rows)
     for cells in record.fit.space.slices:
@@ -260,11 +283,14 @@ def _pieces(record: Record, rescaled: bool) -> list[tuple[np.ndarray, np.ndarray
         if sketch is not None:
             pieces.append((sketch, np.ones(sketch.shape[1], sketch.dtype)))
         elif len(counted) >= n_rows:
-            record.matrix.work.require(64 * n_rows**2, "The products of all samples")
+            if not work.fits(_BYTES_PER_PRODUCT * n_rows**2):
+                return None
             products = gram(record.matrix, weights, np.dtype(float))
             values, vectors = np.linalg.eigh(products[np.ix_(record.rows, record.rows)])
             pieces.append((vectors * np.sqrt(values.clip(0)), np.ones(n_rows)))
         elif len(counted):
+            if not work.fits(_BYTES_PER_VALUE * n_rows * len(counted)):
+                return None
             pieces.append((record.columns(counted), np.sqrt(weights[counted])))
     return pieces
 
@@ -282,18 +308,32 @@ def _sketch(record: Record, weights: np.ndarray) -> np.ndarray | None:
     if 2 * widest < _WORTH_SKETCHING or n_leading > widest:
         return None
     total = float(weights @ record.squares)
-    svd = truncated_svd(matrix, weights, n_leading, total)
-    rest = max(total - svd.squares.sum(), 0)
+    u, squares = truncated_svd(matrix, weights, n_leading, total)[:2]
+    rest = max(total - squares.sum(), 0)
     largest_mixture = _MIXTURE_SIZE * fit.variances.min() * fit.divisor
     n_mixtures = max(int(rest / largest_mixture), _FEWEST_MIXTURES)
-    if n_leading + n_mixtures > widest:
+    width = n_leading + n_mixtures
+    if width > widest or not matrix.work.fits(_BYTES_PER_VALUE * matrix.n_rows * width):
         return None
 
-    signs = np.random.default_rng(0).choice([-1, 1], (n_mixtures, len(weights))).astype(np.int8)
-    mixtures = matmul(matrix, signs * np.sqrt(weights, dtype=np.float32))
-    mixtures -= svd.u @ (svd.u.T @ mixtures)
+    mixtures = _random_mixtures(matrix, weights, n_mixtures)
+    mixtures -= u @ (u.T @ mixtures)
     mixtures *= np.sqrt(rest / max(np.vdot(mixtures, mixtures), TINY))
-    return np.hstack([svd.u * np.sqrt(svd.squares), mixtures])[record.rows].astype(matrix.dtype)
+    return np.hstack([u * np.sqrt(squares), mixtures], dtype=matrix.dtype)[record.rows]
+
+
+def _random_mixtures(matrix: Matrix, weights: np.ndarray, count: int) -> np.ndarray:
+    """Sums of the weighted columns with random signs, in as few sweeps as the budget allows."""
+    random = np.random.default_rng(0)
+    roots = np.sqrt(weights, dtype=np.float32)
+    mixtures = np.empty((matrix.n_rows, count))
+    at_a_time = matrix.work.budget() // (_BYTES_PER_SIGN * len(roots)) + 1
+    for columns in strips(count, at_a_time):
+        thin = np.tile(roots, (mixtures[:, columns].shape[1], 1))
+        for row in thin:
+            row *= random.choice([-1, 1], len(row))
+        mixtures[:, columns] = matmul(matrix, thin)
+    return mixtures
 
 
 def patterns_of(

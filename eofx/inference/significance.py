@@ -10,11 +10,13 @@ import xarray as xr
 from eofx import validation
 from eofx.blocks.workspace import Size
 from eofx.coords.decode import Field
+from eofx.coords.labels import Space
 from eofx.errors import InputError
 from eofx.inference import isotropic, surrogates
 from eofx.inference.record import Record, check_draws, fitted_record
 from eofx.inference.report import ranks, report
 from eofx.inference.surrogates import Null, Spectrum
+from eofx.results.decomposition import Decomposition
 from eofx.results.modes import Modes, decomposition_of
 
 NullName = Literal["white", "red", "isotropic"]
@@ -60,11 +62,10 @@ def significance(
     rank = ranks(fit)
     in_order = np.full(rank.max() + 1, fit.next_variance / fit.total_variance)
     in_order[rank] = fit.fractions
-    with fitted_record(fit, field, "significance", max_memory) as record:
-        if null is None:
-            null = "isotropic" if isotropic.is_map(record) else "red"
+    with fitted_record(fit, field, "significance", max_memory, _needs(fit, null)) as record:
+        null = null or _default_null(fit.space, record.weights)
         model = _null_model(null, record, in_order, seed)
-        draws = record.draws(model.draw, n_draws, seed, "Surrogates")
+        draws = list(record.draws(model.draw, n_draws, seed, "Surrogates", model.n_bytes))
 
     # A surrogate counts by its ratio to the data on the same cells, which may be a sample.
     noise = fit.fractions * np.array([_ratios(model.observed, draws, k) for k in rank]).T
@@ -84,10 +85,22 @@ def significance(
     ).assign_attrs(null=null, alpha=alpha, n_draws=n_draws)
 
 
+def _default_null(space: Space, weights: np.ndarray) -> NullName:
+    return "isotropic" if isotropic.is_map(space, weights) else "red"
+
+
+def _needs(fit: Decomposition, null: NullName | None) -> dict[str, int]:
+    weights = fit.weights.values
+    n_cells = int(np.count_nonzero(weights))
+    if (null or _default_null(fit.space, weights)) == "isotropic":
+        return {"A surrogate": isotropic.bytes_needed(fit.n_samples, n_cells)}
+    return {"A surrogate's covariance": surrogates.bytes_needed(fit.n_samples, n_cells)}
+
+
 def _null_model(null: NullName, record: Record, fractions: np.ndarray, seed: int) -> Null:
     if null != "isotropic":
         return surrogates.independent(record, fractions, red=null == "red")
-    if not isotropic.is_map(record):
+    if not isotropic.is_map(record.fit.space, record.weights):
         raise InputError(
             "The isotropic null needs latitudes or longitudes for at least 20 places of each "
             "variable. Assign them as coordinates, or pass null='red'."

@@ -60,7 +60,7 @@ def split_test(
     """
     check_draws(n_draws, "alpha", alpha, 0.05)
     fit = decomposition_of(self)
-    with fitted_record(fit, field, "split_test", max_memory) as record:
+    with fitted_record(fit, field, "split_test", max_memory, resamples=True) as record:
         n_rows = len(record.rows)
         blocks, length = blocks_of(record, block, np.ones(n_rows, dtype=bool))
         step = record.rows % fit.samples.n_steps
@@ -81,7 +81,7 @@ def split_test(
             return _likeness(*halves_of(reduced, random.permutation(early)))
 
         halves = halves_of(Refitter(compared), early)
-        chance = np.nan_to_num(record.draws(draw, n_draws, seed, "Splits"))
+        chance = np.nan_to_num(list(record.draws(draw, n_draws, seed, "Splits", reduced.n_bytes)))
         solvers = np.array([half.solver for half in halves]).reshape(-1, 1, n_rows)
         patterns = patterns_of(record, solvers, lambda values: values[:, 0])
 

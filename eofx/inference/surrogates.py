@@ -32,6 +32,7 @@ class Null(NamedTuple):
     observed: Spectrum
     draw: Callable[[np.random.Generator], Spectrum]
     n_cells: int
+    n_bytes: int  # that a draw takes
 
 
 class Survey(NamedTuple):
@@ -55,14 +56,13 @@ def independent(record: Record, fractions: np.ndarray, red: bool) -> Null:
         noise = Noise.like(record, survey.autocorrelation, shares, sample)
     noise = noise._replace(shared=shares @ survey.shared)
     work = record.matrix.work
-    size = min(len(record.rows), len(cells))
-    work.require(32 * len(record.rows) * size * work.n_threads, "A surrogate's covariance")
 
     def draw(random: np.random.Generator) -> Spectrum:
         autocorrelation = np.empty(len(cells))
 
         def blocks() -> Iterator[np.ndarray]:
             for own in strips(len(cells), _SERIES_AT_A_TIME):
+                work.check_running()
                 raw = noise.draw(random, own) * survey.amplitude
                 values, _ = record.steps.fit(with_gaps(raw, record.gaps[:, cells[own]]))
                 squares, autocorrelation[own] = _moments(values, record.contiguous)
@@ -80,7 +80,13 @@ def independent(record: Record, fractions: np.ndarray, red: bool) -> Null:
 
     if record.has_gaps:
         fractions = leading_fractions(_gram_of_present(record, cells), k)
-    return Null(Spectrum(fractions, traits(survey.autocorrelation)), draw, len(cells))
+    observed = Spectrum(fractions, traits(survey.autocorrelation))
+    return Null(observed, draw, len(cells), bytes_needed(len(record.rows), len(cells)))
+
+
+def bytes_needed(n_rows: int, n_cells: int) -> int:
+    """By one draw of `independent`: its Gram matrix, and the series that are being made."""
+    return 32 * n_rows * max(min(n_rows, n_cells), min(n_cells, _SERIES_AT_A_TIME))
 
 
 def closed(record: Record, values: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from eofx.blocks.workspace import counted
 from eofx.coords.spans import step_units
 from eofx.linalg.dynamics import Dynamics, Simulator, check_pairs, regress
 from eofx.preprocess.steps import Scale
@@ -69,7 +70,8 @@ def tau_test(
     simulator = first_guess.without(np.mean(refits, axis=0) - first_guess.propagator)
 
     found = _compare(fit.series, starts, lags, model)
-    each = [_compare(record(simulator, own), starts, lags, model) for own in random.spawn(n_draws)]
+    generators = counted("Simulations", random.spawn(n_draws), n_draws)
+    each = [_compare(record(simulator, own), starts, lags, model) for own in generators]
     chance = _Comparison(*np.moveaxis(np.array(each), 1, 0))
 
     # With Weibull's positions, a further draw falls below a quantile with just that probability.

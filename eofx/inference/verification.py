@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from eofx.inference.fold_view import FoldView, Forecast
 from eofx.inference.raw_record import Record
 from eofx.inference.recipe import Recipe, Training
 from eofx.preprocess.preprocessor import Pipeline
+from eofx.preprocess.select import Selection
 from eofx.preprocess.steps import Scale
 from eofx.results.skill import Outlook, Persistence, Scores, Skill, labelled_forecast
 from eofx.stats import skill
@@ -25,14 +25,21 @@ from eofx.stats.skill import Odds, Terciles
 _ARRAYS_HELD = 8  # of the target's size: the result's five, the errors, and two to work in
 
 
+def hindcast_needs(target: Selection, n_leads: int | None = None) -> dict[str, int]:
+    """What a `Verification` holds, or one for each of so many leads."""
+    n_bytes = len(target.samples) * len(target.space) * target.dtype.itemsize
+    if n_leads is None:
+        return {"The hindcast with its probabilities": _ARRAYS_HELD * n_bytes}
+    # Joining the leads copies the result's five arrays.
+    return {f"The hindcasts at {n_leads} leads": (_ARRAYS_HELD + 6) * n_leads * n_bytes}
+
+
 class Verification:
     """Collects the forecasts of one field, fold by fold."""
 
     def __init__(self, record: Record) -> None:
         matrix = record.grid.matrix
         shape = (len(record.samples), matrix.n_columns)
-        n_bytes = _ARRAYS_HELD * math.prod(shape) * matrix.dtype.itemsize
-        matrix.work.require(n_bytes, "The hindcast with its probabilities")
         self._record = record
         self._at_samples = record.preprocessor.at(record.samples)
         self._seasons = skill.seasons_of(record.samples)
@@ -46,10 +53,6 @@ class Verification:
     @classmethod
     def with_persistence(cls, record: Record, count: int) -> list[Verification]:
         """One for each of so many leads, each of which also takes `add_persistence`."""
-        matrix = record.grid.matrix
-        n_bytes = len(record.samples) * matrix.n_columns * matrix.dtype.itemsize
-        # Joining the leads copies the result's five arrays.
-        matrix.work.require((_ARRAYS_HELD + 6) * count * n_bytes, f"The hindcasts at {count} leads")
         each = [cls(record) for _ in range(count)]
         for one in each:
             one._persistence_errors = np.full_like(one._errors, np.nan)

@@ -18,12 +18,23 @@ from __future__ import annotations
 
 from collections import Counter
 from functools import partial
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
 
-from eofx.blocks.matrix import TINY, Matrix, PanelResult, adjoint, double, sum_of_squares, sweep
+from eofx.blocks.matrix import (
+    TINY,
+    Matrix,
+    PanelResult,
+    adjoint,
+    double,
+    mixed_in_place,
+    sum_of_squares,
+    sweep,
+)
 from eofx.blocks.sources import from_array
+from eofx.blocks.workspace import counted
 from eofx.linalg.holdout import Fold, Order, Sample, folds_of, sample_of
 from eofx.linalg.inflation import Inflation, inflation
 from eofx.linalg.svd import descending_eigh, orthonormal
@@ -117,10 +128,10 @@ def complete(
         error = float(np.sqrt(best.error / without_modes.error))
 
     problem = _problem(matrix, weights, variance, fixed, order.rows)
-    state = _first_state(problem)
-    for ridge in best.states[0].ridges:
-        state = _advance(problem, state, ridge)
-    estimate = state.estimate
+    n_maps = 2 * (len(problem.fixed) + len(best.states[0].estimate.basis))
+    n_bytes = n_maps * matrix.n_columns * matrix.dtype.itemsize
+    matrix.work.require_maps(n_bytes, "The patterns that fill the gaps")
+    estimate = _as_rehearsed(problem, best.states[0].ridges)
     inflated = _inflation(problem, estimate, sample, error or 0)
 
     hidden_squares = np.zeros(matrix.n_columns)
@@ -138,6 +149,17 @@ def complete(
         estimated_squares,
         crowding,
     )
+
+
+def _as_rehearsed(problem: _Problem, ridges: tuple[float, ...]) -> _Estimate:
+    """Each sweep writes its factor over the last but one, as they are large on a large grid."""
+    matrix = problem.matrix
+    shape = (len(problem.fixed) + _MAX_RANK + _SPARE, matrix.n_columns)
+    rooms = cycle([np.zeros(shape, matrix.dtype), np.zeros(shape, matrix.dtype)])
+    state = _first_state(problem)
+    for ridge in counted("Filling gaps", ridges, len(ridges), matrix.work.started):
+        state = _advance(problem, state, ridge, next(rooms))
+    return state.estimate
 
 
 def _inflation(problem: _Problem, estimate: _Estimate, sample: Sample, error: float) -> Inflation:
@@ -180,7 +202,7 @@ def _lower_ridge(problems: list[_Problem], folds: list[Fold], start: _Rehearsal)
     best = start
     latest = start
     n_without_gain = 0
-    for ridge in _RIDGES:
+    for ridge in counted("Rehearsing the fill", _RIDGES, since=problems[0].matrix.work.started):
         latest = _sweep_while_gaining(problems, folds, latest, ridge, start.error)
         eigenvalues = latest.states[0].estimate.eigenvalues
         if _gains(latest, best, start.error):
@@ -266,41 +288,46 @@ def _first_state(problem: _Problem) -> _State:
     return _State(zero, zero, ())
 
 
-def _advance(problem: _Problem, state: _State, ridge: float) -> _State:
+def _advance(
+    problem: _Problem, state: _State, ridge: float, room: np.ndarray | None = None
+) -> _State:
     """One sweep. Nesterov's momentum, which wide holes need, builds up while the ridge stays."""
     n_earlier = state.ridges.count(ridge)
     momentum = n_earlier / (n_earlier + _INERTIA)
-    start = _extrapolated(state.previous, state.estimate, momentum)
-    return _State(_step(problem, start, ridge), state.estimate, (*state.ridges, ridge))
+    terms = [state.estimate._replace(left=(1 + momentum) * state.estimate.left)]
+    if momentum:
+        terms.append(state.previous._replace(left=-momentum * state.previous.left))
+    return _State(_step(problem, terms, ridge, room), state.estimate, (*state.ridges, ridge))
 
 
-def _extrapolated(old: _Estimate, new: _Estimate, momentum: float) -> _Estimate:
-    if not momentum:
-        return new
-    left = np.hstack([(1 + momentum) * new.left, -momentum * old.left])
-    return new._replace(left=left, right=np.vstack([new.right, old.right]))
+def _step(
+    problem: _Problem, terms: list[_Estimate], ridge: float, room: np.ndarray | None
+) -> _Estimate:
+    """Fill the gaps from a sum of estimates, and make the next by one step of subspace iteration.
 
-
-def _step(problem: _Problem, estimate: _Estimate, ridge: float) -> _Estimate:
-    """Fill the gaps from an estimate, and make the next by one step of subspace iteration."""
+    Its right factor goes into `room`, which is zero in the columns that no panel holds.
+    """
     dtype = problem.matrix.dtype
     n_fixed = len(problem.fixed)
-    basis = _basis(problem, estimate)
+    basis = _basis(problem, terms[0])
     directions = np.vstack([problem.fixed, basis]).conj().astype(dtype)
-    kernel = partial(_fill_and_project, estimate.left.astype(dtype), directions, n_fixed)
-    swept = sweep(problem.matrix, kernel, estimate.right, problem.weights, label="Filling gaps")
-    image = swept.total
-    projections = swept.by_column["projections"]
-    projections[:, np.isnan(projections[0])] = 0
+    if room is None:
+        room = np.zeros((len(directions), problem.matrix.n_columns), dtype)
+    projections = room[: len(directions)]
+    left = np.hstack([term.left for term in terms]).astype(dtype)
+    kernel = partial(_fill_and_project, left, directions, n_fixed)
+    by_column = [problem.weights, *(term.right for term in terms)]
+    into = {"projections": projections}
+    image = sweep(problem.matrix, kernel, *by_column, label="Filling gaps", into=into).total
 
     eigenvalues, eigenvectors = descending_eigh(basis.conj() @ image)
     shares = _signal_shares(eigenvalues[:_MAX_RANK], ridge)
     leading = eigenvectors[:, : len(shares)]
-    loadings = adjoint(leading * shares).astype(dtype) @ projections[n_fixed:]
+    loadings = mixed_in_place(adjoint(leading * shares).astype(dtype), projections[n_fixed:])
     shift = _TRACE * eigenvalues[:1].sum() + TINY  # the basis may be empty
     return _Estimate(
         left=np.hstack([problem.fixed.T, basis.T @ leading]),
-        right=np.vstack([projections[:n_fixed], loadings]),
+        right=projections[: n_fixed + len(loadings)],
         basis=((image + shift * basis.T) @ eigenvectors).T,
         eigenvalues=eigenvalues[: len(shares)],
     )
@@ -323,11 +350,11 @@ def _fill_and_project(
     directions: np.ndarray,
     n_fixed: int,
     panel: np.ndarray,
-    right: np.ndarray,
     weights: np.ndarray,
+    *rights: np.ndarray,
 ) -> PanelResult:
     """The kernel of `_step`."""
-    filled = left @ right
+    filled = left @ np.vstack(rights)
     # Both ignore NaN, so together they copy the values present, much faster than a mask would.
     np.fmin(filled, panel, out=filled)
     np.fmax(filled, panel, out=filled)

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from eofx.blocks.workspace import counted
 from eofx.errors import ConvergenceError
 
 T = TypeVar("T")
@@ -32,7 +33,7 @@ def fixed_point(
     """
     extrapolated = point
     since_restart = 0
-    for n_steps in range(1, MAX_STEPS + 1):
+    for n_steps in counted("Iterating", range(1, MAX_STEPS + 1)):
         new, rest = step(extrapolated, rest)
         correction = new - extrapolated
         change = np.linalg.norm(correction)
@@ -47,6 +48,7 @@ def fixed_point(
         momentum = (since_restart - 1) / (since_restart + 2)
         extrapolated = new + momentum * velocity
         point = new
+        del correction, velocity  # on a large grid, the next step needs their room
     raise ConvergenceError(
         f"After {MAX_STEPS} iterations the modes still change by {change:.1e}, not "
         f"{tolerance:.0e}. {advice}"

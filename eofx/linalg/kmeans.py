@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from itertools import permutations
+from itertools import count, permutations
 from typing import NamedTuple
 
 import numpy as np
+
+from eofx.blocks.workspace import counted
 
 _FEWEST_STARTS = 100
 _MOST_STARTS = 900
@@ -42,10 +44,12 @@ def best_centroids(points: np.ndarray, k: int, random: np.random.Generator) -> n
     n_starts = max(min(4 * k**3, _ROWS_IN_ALL_STARTS // len(points)), _FEWEST_STARTS)
     n_starts = min(n_starts, _MOST_STARTS)
     patience = min(n_starts // 3, 1 + _BORDERS_IN_ALL_SHAKES // (k * (k - 1)))
-    rough = [_lloyd(points, _start(points, k, random), _ROUGH) for _ in range(n_starts)]
+    starts = counted("Clustering", range(n_starts), n_starts)
+    rough = [_lloyd(points, _start(points, k, random), _ROUGH) for _ in starts]
     rough.sort(key=_unexplained)
+    chosen = rough[: n_starts // _STARTS_PER_FINALIST]
     finalists = [
-        _descend(points, one.centroids) for one in rough[: n_starts // _STARTS_PER_FINALIST]
+        _descend(points, one.centroids) for one in counted("Refining", chosen, len(chosen))
     ]
     best = min(finalists, key=_unexplained)
     return radius * _shaken(points, best, patience, random).centroids
@@ -151,7 +155,9 @@ def _shaken(
     k = len(best.centroids)
     centred = points - points.mean(axis=0)
     failures = 0
-    while failures < patience:
+    for _ in counted("Refining", count()):
+        if failures >= patience:
+            break
         # The mean of n points with random signs moves by a standard error.
         size = _SHAKES[failures % len(_SHAKES)] * np.sqrt(k) / len(points)
         shake = size * random.choice([-1.0, 1.0], (k, len(points))) @ centred

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from eofx import validation
+from eofx.blocks.workspace import counted
 from eofx.errors import ConvergenceError
 from eofx.linalg.symmetric import symmetric_entries
 
@@ -47,7 +48,7 @@ def _varimax(cells: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, int]:
     nudge = np.triu(np.sin(np.arange(k * k)).reshape(k, k), 1)
     rotation = start = nearest_orthogonal(np.eye(k) + 1e-4 * (nudge - nudge.T))
     steps_with_momentum = 0
-    for iteration in range(1, _MAX_ITERATIONS + 1):
+    for iteration in counted("Rotating", range(1, _MAX_ITERATIONS + 1)):
         spread = start @ second_moments
         gradient = cubes(start) - spread * np.vecdot(spread, start)[:, None]
         # Undamped, the steps swing for ever about a very clean solution; with momentum, more so.

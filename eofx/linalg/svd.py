@@ -34,6 +34,7 @@ from eofx.blocks.matrix import (
     double,
     gram,
     matmul,
+    mixed_in_place,
     over_columns,
     over_rows,
     rmatmul,
@@ -86,7 +87,7 @@ def truncated_svd(matrix: Matrix, weights: np.ndarray, k: int, total: float) -> 
     return Svd(
         u=basis.T @ rotation,
         squares=squares[:k],
-        products=adjoint(rotation).astype(operator.dtype) @ projections,
+        products=mixed_in_place(adjoint(rotation).astype(operator.dtype), projections),
         next_square=float(squares[k]) if len(squares) > k else 0.0,
         residual=residual,
         passes=passes + 1,

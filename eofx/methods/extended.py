@@ -21,7 +21,7 @@ from eofx.linalg.svd import Svd
 from eofx.methods import rotation
 from eofx.methods.common import square_root
 from eofx.methods.eof import run
-from eofx.preprocess.data_matrix import DataMatrix, data_matrix, leading_svd
+from eofx.preprocess.data_matrix import DataMatrix, data_matrix, leading_svd, maps_held
 from eofx.preprocess.options import Options, Preprocessing, takes_preprocessing
 from eofx.results import layout, modes, projection
 from eofx.results.by_label import ModesByLabel
@@ -31,6 +31,7 @@ from eofx.results.projection import Domain, NewData, Overlaps
 from eofx.results.protocol import Summary
 from eofx.results.reconstruction import Series
 
+_COPIES = 5  # of each pattern at the peak, with the weights and means of its lag
 _GRAM_ROWS_PER_LAG = 400  # up to so many samples, the Gram matrix is cheaper than passes
 
 
@@ -180,7 +181,7 @@ def _parse_lags(lags: Any, field: Field) -> tuple[int, ...]:
 
 
 def _fit(n_modes: float | None, lags: tuple[int, ...], field: Field, options: Options) -> Any:
-    with data_matrix(field, options) as data:
+    with data_matrix(field, options, len(lags) * maps_held(n_modes, _COPIES)) as data:
         grids = tuple(grid.expand_dims(lag=list(lags)) for grid in data.space.grids)
         space = Space(grids, data.space.is_dataset)
         windows = Windows(

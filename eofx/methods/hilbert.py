@@ -21,7 +21,7 @@ from eofx.linalg.hilbert import HilbertTransform, Runs, fit_autoregression
 from eofx.linalg.svd import GRAM_BYTES
 from eofx.methods.common import check_real, real_span, square_root
 from eofx.methods.eof import run
-from eofx.preprocess.data_matrix import DataMatrix, data_matrix, leading_svd
+from eofx.preprocess.data_matrix import DataMatrix, data_matrix, leading_svd, maps_held
 from eofx.preprocess.options import Options, Preprocessing, takes_preprocessing
 from eofx.results import modes, projection
 from eofx.results.by_label import ModesByLabel
@@ -31,6 +31,7 @@ from eofx.results.projection import Domain, NewData
 
 _SHORTEST_RUN = 3
 _LEAST_RESOLVED = 0.75  # of the variance
+_COPIES = 8  # of each pattern at the peak: a complex one counts twice
 _MOST_GRAM_ROWS = 4000  # beyond which transforming the field in each pass is quicker
 
 
@@ -156,7 +157,7 @@ class Analytic(NamedTuple):
 
 
 def _fit(n_modes: float | None, periodic: bool, field: Field, options: Options) -> HilbertModes:
-    with data_matrix(field, options) as data:
+    with data_matrix(field, options, maps_held(n_modes, _COPIES)) as data:
         signal = Analytic.of(data, periodic)
         data.check_count(n_modes, signal.max_rank)
         svd = leading_svd(

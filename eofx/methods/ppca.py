@@ -25,7 +25,7 @@ from eofx.methods import regimes, rotation
 from eofx.methods.common import check_real, mode_count
 from eofx.methods.eof import run
 from eofx.preprocess import gaps
-from eofx.preprocess.data_matrix import DataMatrix
+from eofx.preprocess.data_matrix import DataMatrix, maps_held
 from eofx.preprocess.options import Options, Preprocessing, takes_preprocessing
 from eofx.preprocess.select import select
 from eofx.results import projection
@@ -34,6 +34,7 @@ from eofx.results.decomposition import Decomposition
 from eofx.results.modes import Modes
 from eofx.results.projection import NewData
 
+_COPIES = 24  # of each pattern at the peak of EM, counted in single precision
 _TOLERANCE = 1e-7
 _DONORS = 50  # samples whose residuals are tried in the gaps of all the others
 
@@ -148,6 +149,7 @@ class _Posterior(NamedTuple):
 def _fit(n_modes: int | None, field: Field, options: Options) -> ProbabilisticModes:
     selection = select(field, options)
     with workspace(options.max_memory) as work:
+        selection.require_maps(maps_held(n_modes, _COPIES), work)
         data = DataMatrix.read(selection, work, treat_gaps=gaps.keep)
         # Cells that have no weight or never vary would count as evidence that there is no noise.
         weights = np.where(data.squares > 0, data.weights.values, 0)
@@ -326,7 +328,7 @@ def _maximise(
         return PanelResult((misfit, seen.sum(axis=0) @ (weights > 0)), {"model": fitted.T})
 
     (misfit, count), found, _ = sweep(data.matrix, kernel, weights)
-    factors, intercept = np.split(np.nan_to_num(found["model"]), [k])
+    factors, intercept = np.split(np.nan_to_num(found["model"], copy=False), [k])
     # Parameter expansion: move the factors' own mean and covariance into the model. Plain EM
     # corrects them by only the share of noise in each step.
     offset = posterior.means[valid].mean(axis=0) if center else np.zeros(k)

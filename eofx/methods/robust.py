@@ -13,7 +13,7 @@ import xarray as xr
 
 from eofx import validation
 from eofx.blocks.matrix import to_array
-from eofx.blocks.workspace import workspace
+from eofx.blocks.workspace import counted, workspace
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, Space, only
 from eofx.errors import ConvergenceError
@@ -266,7 +266,7 @@ def _pursue(values: np.ndarray, fixed: np.ndarray, penalty: float) -> tuple[np.n
     state = np.zeros_like(values)  # S, plus the multiplier, which is what lies within the cut
     sparse = np.zeros_like(values)
     multiplier = np.zeros_like(values)
-    for count in range(1, MAX_STEPS + 1):
+    for count in counted("Finding outliers", range(1, MAX_STEPS + 1)):
         target = values + multiplier
         target -= sparse
         target -= fixed @ (fixed.T @ target)

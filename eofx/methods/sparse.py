@@ -10,13 +10,14 @@ import numpy as np
 
 from eofx import validation
 from eofx.blocks.matrix import Matrix, matmul, rmatmul
+from eofx.blocks.workspace import counted
 from eofx.coords.decode import Field
 from eofx.errors import ConvergenceError, InputError
 from eofx.linalg.fixed_point import fixed_point
 from eofx.linalg.svd import Svd
 from eofx.methods.common import check_real, mode_count
 from eofx.methods.eof import run
-from eofx.preprocess.data_matrix import DataMatrix, data_matrix
+from eofx.preprocess.data_matrix import DataMatrix, data_matrix, maps_held
 from eofx.preprocess.options import Options, Preprocessing, takes_preprocessing
 from eofx.results.by_label import ModesByLabel
 from eofx.results.decomposition import Decomposition
@@ -24,6 +25,7 @@ from eofx.results.modes import Modes
 
 MAX_ROUNDS = 300
 _TOLERANCE = {4: 1e-5, 8: 1e-8}  # on a step of the series, by the bytes of a number
+_COPIES = 20  # of each pattern at the peak, counted in single precision
 _ADVICE = "Ask for fewer modes, or raise penalty=."
 _VALUES_AT_A_TIME = 10**6
 
@@ -68,7 +70,7 @@ def sparse(
 
 
 def _fit(n_modes: int | None, penalty: float, field: Field, options: Options) -> Modes:
-    with data_matrix(field, options) as data:
+    with data_matrix(field, options, maps_held(n_modes, _COPIES)) as data:
         weights = data.weights.values
         cuts = penalty * _typical_norms(data)
         u, v, iterations = _factorise(data.matrix, weights, cuts, data.svd(n_modes))
@@ -183,7 +185,7 @@ def _factorise(
     reduced = v = np.nan_to_num(start.products / unit).astype(dtype)
     outside = 0.1
     steps = 0
-    for _ in range(MAX_ROUNDS):
+    for _ in counted("Sparse modes", range(MAX_ROUNDS), since=matrix.work.started):
         previous = u
         inner_tolerance = max(tolerance, outside / 1000)
         step = partial(_descend, reduced, weights.astype(dtype), cuts)

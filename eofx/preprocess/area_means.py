@@ -11,7 +11,8 @@ import xarray as xr
 
 from eofx.blocks.matrix import double, strips, zero_gaps
 from eofx.blocks.reduction import Place, Reduction, reduced
-from eofx.blocks.sources import Source, source_of
+from eofx.blocks.sources import Source, computed, source_of
+from eofx.blocks.workspace import Size
 from eofx.coords import area, contents, decode, roles
 from eofx.coords.labels import only, sample_dims
 from eofx.errors import InputError, argument
@@ -48,6 +49,7 @@ def area_mean(
     missing: Missing = None,
     min_coverage: float | None = None,
     dim: Hashable | Sequence[Hashable] | None = None,
+    max_memory: Size = None,
 ) -> F:
     """Average a field over a box or a mask, with the cells and the weights that `fit` would take.
 
@@ -65,11 +67,12 @@ def area_mean(
             data at any step. Land does not count, and each level and member has its own area.
             By default 0.5. With 0, one cell is enough.
         dim: The sample dimension, if it is not the time axis. It is kept.
+        max_memory: As in `fit`. With a budget, the mean of a lazy field is computed at once.
 
     Returns:
         The mean in double precision, over all but the horizontal dimensions, with the field's
-        units and time bounds. It is lazy if the field is backed by dask, and errors in the values
-        then arise when it is computed.
+        units and time bounds. It is lazy if the field is backed by dask and no budget is given,
+        and errors in the values then arise when it is computed.
 
     Examples:
         >>> import eofx
@@ -77,8 +80,9 @@ def area_mean(
         >>> iceland.dims
         ('time',)
     """
-    given = {"lat": lat, "lon": lon, "mask": mask, "weights": weights, "missing": missing}
-    options = parse_options({**given, "dim": dim, "min_coverage": min_coverage or None})
+    given: Any = {"lat": lat, "lon": lon, "mask": mask, "weights": weights, "missing": missing}
+    given |= {"dim": dim, "min_coverage": min_coverage or None, "max_memory": max_memory}
+    options = parse_options(given)
     least_coverage = 0 if min_coverage == 0 else options.least_coverage
     time = _time_dims(field, options.dim)
     arrays = decode.variables(field, time)
@@ -133,9 +137,9 @@ def _mean_of(
         return np.expand_dims(variable.set_dims((*others, *space)).values, len(others))
 
     weights = weights._replace(values=laid_out(weights.values))
-    values = _averaged(source, weights, laid_out(wanted), options.missing, min_coverage)
-    if field.chunks is None:  # a large file is read through dask too
-        values = np.asarray(values)
+    values = _averaged(source, weights, laid_out(wanted), options, min_coverage)
+    if field.chunks is None or options.max_memory is not None:
+        values = computed(values, options.max_memory)  # a large file is read through dask too
     if not time:
         values = values[..., 0]
     return _labelled(xr.Variable(dims, values).transpose(*kept), field)
@@ -203,9 +207,10 @@ def _averaged(
     source: Source,
     weights: RawWeights,
     wanted: np.ndarray,
-    missing: tuple[float, ...] | None,
+    options: Options,
     min_coverage: float,
 ) -> Any:
+    missing = options.missing
     n_others = source.n_sample_axes - 1
     shape = source.sample_shape + source.space_shape
     reduction = Reduction(
@@ -214,7 +219,7 @@ def _averaged(
         finish=partial(_means, shape, n_others, weights, missing, min_coverage),
         dtype=double(source.values.dtype),
     )
-    return reduced(reduction, source, [weights.values, wanted])
+    return reduced(reduction, source, [weights.values, wanted], options.max_memory)
 
 
 def _sums(

@@ -27,6 +27,7 @@ from eofx.preprocess.steps import Centre, Scale
 from eofx.preprocess.weights import CellWeights, RawWeights, balanced, normalised, raw_weights
 
 DEFAULT_MODES = 10
+_COPIES = 3  # of each pattern, on its way from the solver to the result
 _SHARE_OF_MODES = 1 / 8  # of all modes, from which they are many
 _SHARE_ON_TRIAL = 1 / 32  # likewise, where still more may turn out to be needed
 
@@ -34,11 +35,20 @@ TreatGaps = Callable[[Anomalies, Cover, np.ndarray], Completed]
 
 
 @contextmanager
-def data_matrix(field: Field, options: Options) -> Iterator[DataMatrix]:
-    """The matrix of a field. Its panels last as long as the `with` block."""
+def data_matrix(field: Field, options: Options, n_maps: int) -> Iterator[DataMatrix]:
+    """The matrix of a field. Its panels last as long as the `with` block.
+
+    `n_maps` is the most arrays over all cells that the method holds at a time.
+    """
     selection = select(field, options)
     with workspace(options.max_memory) as work:
+        selection.require_maps(n_maps, work)
         yield DataMatrix.read(selection, work)
+
+
+def maps_held(n_modes: float | None, copies: int = _COPIES) -> int:
+    """By a method that has so many copies of each mode. A fraction starts with the default."""
+    return copies * (n_modes if isinstance(n_modes, int) else DEFAULT_MODES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,7 +222,7 @@ class DataMatrix:
             right = self.completion.right
         dtype = self.matrix.dtype
         left = np.where(self.valid[:, None], left, np.nan).astype(dtype)
-        right = np.where(self.weights.used[None], right, np.nan).astype(dtype)
+        right = np.where(self.weights.used[None], right, np.nan).astype(dtype, copy=False)
         return left, right
 
     def regress(self, solver: np.ndarray, dtype: np.dtype | None = None) -> np.ndarray:
@@ -345,14 +355,21 @@ def _to_fraction(
         n_real = int(np.sum(squares > noise))
         return max(min(n_short + 1, n_real, max_rank), 1)
 
+    def with_room(count: int) -> int:
+        n_bytes = _COPIES * count * matrix.n_columns * matrix.dtype.itemsize
+        matrix.work.require_maps(n_bytes, f"The patterns of {count} modes")
+        return count
+
     count = min(DEFAULT_MODES, max_rank)
     may_solve_all = True
     while True:
         if may_solve_all and _are_many(count, matrix, _SHARE_ON_TRIAL):
-            if svd := full_svd.full_svd(matrix, weights, total, n_needed):
+            if svd := full_svd.full_svd(
+                matrix, weights, total, lambda squares: with_room(n_needed(squares))
+            ):
                 return svd
             may_solve_all = False
-        svd = truncated_svd(matrix, weights, count, total)
+        svd = truncated_svd(matrix, weights, with_room(count), total)
         is_reached = svd.squares.sum() / total >= fraction
         if is_reached or svd.squares[-1] <= noise or count == max_rank:
             return _first(svd, n_needed(svd.squares))

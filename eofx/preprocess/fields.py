@@ -11,7 +11,7 @@ import xarray as xr
 
 from eofx.blocks.blockwise import blockwise, blockwise_with_overlap
 from eofx.blocks.sources import working_dtype
-from eofx.blocks.workspace import workspace
+from eofx.blocks.workspace import Workspace, workspace
 from eofx.coords.labels import average, only
 from eofx.errors import InputError, argument
 from eofx.preprocess.data_matrix import DataMatrix, RawFill
@@ -24,6 +24,8 @@ from eofx.preprocess.select import Selection, select
 from eofx.preprocess.steps import Centre, Parameters
 
 F = TypeVar("F", xr.DataArray, xr.Dataset)
+
+_WINDOWS_HELD = 14  # measured: blocks of three, as read, rechunked and filtered
 
 
 @takes_preprocessing
@@ -49,6 +51,7 @@ def anomalies(field: F, **options: Unpack[Preprocessing]) -> F:
     selection = select(field, parse_options(options))
     preprocessor, rows = Preprocessor.plan(selection)
     with workspace(selection.options.max_memory) as work:
+        _require_windows(selection, work)
         raw = selection.read(rows, work)
         preprocessor = preprocessor.fit(raw, rows, selection.wanted, keep=False).preprocessor
 
@@ -172,7 +175,20 @@ def _with_estimates(fill: RawFill) -> list[Any]:
 
 def _read(selection: Selection) -> DataMatrix:
     with workspace(selection.options.max_memory) as work:
+        _require_windows(selection, work)
         return DataMatrix.read(selection, work)
+
+
+def _require_windows(selection: Selection, work: Workspace) -> None:
+    """To filter a lazy field, dask holds the maps of several windows at a time."""
+    if work.max_memory is None or not (selection.is_lazy and selection.options.needs_neighbours):
+        return
+    preprocessor, rows = Preprocessor.plan(selection)
+    middle = np.array([len(selection.samples) // 2])
+    _, window = preprocessor.pipeline(rows, fitting=True).mixing().take(middle)
+    n_maps = min(_WINDOWS_HELD * len(window), 2 * len(rows.record))
+    n_bytes = n_maps * len(selection.space) * selection.dtype.itemsize
+    work.require_maps(n_bytes, "The windows of the filter")
 
 
 def from_factors(

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from eofx.blocks.matrix import Arguments, Kernel, Matrix, PanelResult, Panels
-from eofx.blocks.sources import working_dtype
+from eofx.blocks.sources import array_of, working_dtype
 from eofx.coords.labels import Space
 from eofx.coords.units import Conversion
 
@@ -39,10 +39,10 @@ class Recoding(NamedTuple):
 
 
 def without_codes(field: xr.DataArray, codes: tuple[float, ...] | None) -> xr.DataArray:
-    """With gaps in their place. A field backed by dask stays so."""
+    """With gaps in their place. A field backed by dask stays so, and a large file is not read."""
     if not codes:
         return field
-    return field.copy(deep=False, data=Recoding(codes).applied(field.data))
+    return field.copy(deep=False, data=Recoding(codes).applied(array_of(field.variable)))
 
 
 def _equals(values: Any, code: float) -> Any:

@@ -12,6 +12,7 @@ import xarray as xr
 from eofx import validation
 from eofx.blocks.averaging import Averaging, averaged
 from eofx.blocks.sources import array_of
+from eofx.blocks.workspace import Size, block_size
 from eofx.coords import cells, contents, decode, remap, roles
 from eofx.coords.decode import Field
 from eofx.coords.remap import Method
@@ -41,6 +42,7 @@ def regrid(
     method: Method = "auto",
     min_area: float = 0.5,
     missing: Missing = None,
+    max_memory: Size = None,
 ) -> F:
     """The field on the horizontal grid of `target`. It stays lazy if it was.
 
@@ -53,6 +55,7 @@ def regrid(
             centre. "auto" takes the mean where the new cells are larger than the old.
         min_area: A new cell is a gap if less than this share of it, or of its weights, has data.
         missing: Codes for missing data that the file does not declare, as in `fit`.
+        max_memory: As in `fit`. It limits the blocks that are read.
 
     Returns:
         The field with the target's horizontal dimensions and coordinates in place of its own.
@@ -74,7 +77,14 @@ def regrid(
     if min_area != 0:
         min_area = validation.probability("min_area", min_area, 0.5, certain=True)
     codes = parse_codes(missing)
-    regridded = partial(_regridded, target=target, method=method, min_area=min_area, codes=codes)
+    regridded = partial(
+        _regridded,
+        target=target,
+        method=method,
+        min_area=min_area,
+        codes=codes,
+        block_bytes=block_size(max_memory),
+    )
     if not isinstance(field, xr.Dataset):
         (array,) = decode.variables(field, None)
         return regridded(array)
@@ -95,6 +105,7 @@ def _regridded(
     method: Method,
     min_area: float,
     codes: tuple[float, ...] | None,
+    block_bytes: int,
 ) -> xr.DataArray:
     old_grid, new_grid = _with_same_axes(_grid_of(field), _target_grid(target, field.name))
     if not codes and _are_identical(old_grid, new_grid):
@@ -111,7 +122,7 @@ def _regridded(
 
     values = array_of(field.variable)
     axes = field.get_axis_num(old.dims)
-    averaging = Averaging(weights, axes, old.shape, new.shape, min_area)
+    averaging = Averaging(weights, axes, old.shape, new.shape, min_area, block_bytes)
     time_axes = field.get_axis_num(roles.time_dims(field)[:1])
     averaging = screened(averaging, values, time_axes, codes)
 

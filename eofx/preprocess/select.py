@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from eofx.blocks.matrix import Matrix, as_slice
-from eofx.blocks.sources import Source, read_matrix, source_of
+from eofx.blocks.sources import Source, read_matrix, source_of, working_dtype
 from eofx.blocks.workspace import Workspace
 from eofx.coords import decode, region, unbounded
 from eofx.coords.decode import Field
@@ -50,6 +50,7 @@ class Rows(NamedTuple):
 
 
 _STEP_ATTRS = {"lowpass", "highpass", "detrended", "standardized", "ensemble"}
+_MAPS_OF_STEPS = 30  # a climatology, weights, sums of squares and the like
 
 
 class Variable(NamedTuple):
@@ -84,6 +85,17 @@ class Selection:
     @property
     def is_lazy(self) -> bool:
         return any(variable.field.chunks is not None for variable in self.variables)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """In which the values are worked on."""
+        return working_dtype(*(variable.field.dtype for variable in self.variables))
+
+    def require_maps(self, n_maps: int, work: Workspace) -> None:
+        """Refuse, before anything is read, a grid on which so many maps exceed the budget."""
+        n_cells = len(self.space)
+        n_bytes = (n_maps + _MAPS_OF_STEPS) * n_cells * self.dtype.itemsize
+        work.require_maps(n_bytes, f"The maps of this analysis, of {n_cells} cells each,")
 
     def rows(self, whole_record: bool) -> Rows:
         if not whole_record:

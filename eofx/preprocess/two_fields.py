@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from eofx.blocks.workspace import Workspace, workspace
+from eofx.blocks.workspace import workspace
 from eofx.coords import align, seasons
 from eofx.coords.calendars import YEAR
 from eofx.coords.decode import Field
@@ -48,12 +48,13 @@ def with_season_of(options: Options, other: Options, lag: int) -> Options:
 
 @contextmanager
 def paired_matrices(
-    left: Field, right: Field, lag: int, options: tuple[Options, Options]
+    left: Field, right: Field, lag: int, options: tuple[Options, Options], n_maps: int
 ) -> Iterator[tuple[DataMatrix, DataMatrix]]:
     """The rows of the two matrices are paired, and the same ones are empty in both."""
     first, second = paired(*_select_both(left, right, options), lag)
     with workspace(first.options.max_memory) as work:
-        half = halved(work)
+        half = work.halved()
+        max(first, second, key=lambda selection: len(selection.space)).require_maps(n_maps, work)
         both = []
         for subject, selection in ((LEFT, first), (RIGHT, second)):
             with concerning(subject):
@@ -72,13 +73,6 @@ def paired(first: Selection, second: Selection, lag: int) -> tuple[Selection, Se
     if first.options.season:
         return _by_season(first, second, lag)
     return _by_step(first, second, lag)
-
-
-def halved(work: Workspace) -> Workspace:
-    """The share of each field."""
-    if work.max_memory is None:
-        return work
-    return replace(work, max_memory=work.max_memory // 2, n_shares=2)
 
 
 def _select_both(

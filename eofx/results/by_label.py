@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from eofx.blocks.workspace import Size, workspace
+from eofx.blocks.workspace import Size, counted, workspace
 from eofx.coords.decode import Field
 from eofx.coords.labels import arrays_of
 from eofx.errors import InputError, argument, concerning
@@ -242,7 +242,8 @@ def fit_each(
         )
     labels = field[by].values
     members = []
-    for label, part in zip(labels, _parts(field, by, max_memory), strict=True):
+    parts = counted(str(by), _parts(field, by, max_memory), len(labels))
+    for label, part in zip(labels, parts, strict=True):
         with concerning(f"For {by} {label}"):
             members.append(fit(part))
     return matched(by, labels, members)

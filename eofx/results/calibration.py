@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from eofx import validation
+from eofx.blocks.workspace import Size
 from eofx.coords import align
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, only
@@ -98,7 +99,12 @@ class Calibration:
         return xr.DataArray(slopes, numbers, "mode", "coefficients", attrs)
 
     def predict(
-        self, field: Field | None = None, *, anomalies: bool = False, missing: Missing = None
+        self,
+        field: Field | None = None,
+        *,
+        anomalies: bool = False,
+        missing: Missing = None,
+        max_memory: Size = None,
     ) -> xr.Dataset:
         """The target that the regression expects, with its interval.
 
@@ -106,6 +112,7 @@ class Calibration:
             field: Raw values, as for `Modes.project`. By default the fitted record.
             anomalies: The climatology and trend of `field` are already gone.
             missing: The codes for missing values in `field`. By default those of the fit.
+            max_memory: As in `Modes.project`.
 
         Returns:
             `prediction`, `lower` and `upper`, in the target's units.
@@ -122,7 +129,9 @@ class Calibration:
         samples: Samples | None = fit.samples
         if field is not None:
             samples = None
-            pcs = self.modes.project(field, anomalies=anomalies, missing=missing)
+            pcs = self.modes.project(
+                field, anomalies=anomalies, missing=missing, max_memory=max_memory
+            )
             if _has_seasons(fit) or (self._regressions.seasons != 1).any():
                 samples = _samples_of(fit, field, pcs)
         design = _design(fit, samples, pcs.transpose(..., "mode").values.reshape(-1, fit.n_modes))

@@ -446,7 +446,7 @@ def later_samples(
     for dim in set(lead_dims(field)) & set(given.dims[:-1]):
         raise InputError(f"Predict each {dim!r} on its own, with its valid time as the time axis.")
     samples = align.partners(given, left.samples.timeline, right.samples.timeline, lag)
-    with workspace(max_memory) as work:
+    with workspace(left.budget(max_memory)) as work:
         work.require(copies * len(samples) * right.loadings[0].nbytes, "The prediction")
     return samples
 

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from eofx.blocks.matrix import adjoint
+from eofx.blocks.workspace import Size
 from eofx.coords.labels import Describe, Samples, Space, only
 from eofx.linalg.svd import Svd
 from eofx.preprocess.data_matrix import DataMatrix
@@ -98,6 +99,10 @@ class Decomposition:
     @property
     def fractions(self) -> np.ndarray:
         return self.variances / self.total_variance
+
+    def budget(self, max_memory: Size = None) -> Size:
+        """For a later call: the one that it was given, or else that of the fit."""
+        return self.preprocessor.options.max_memory if max_memory is None else max_memory
 
     def weighted_loadings(self) -> np.ndarray:
         """In double precision, and zero in the cells not used."""

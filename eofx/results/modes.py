@@ -256,7 +256,7 @@ class Modes:
             average: With False, steps stay as short as they are: days on a monthly pattern.
             months: "year" gives all months, on a pattern that was fitted to some.
             missing: The codes for missing values in `field`. By default those of the fit.
-            max_memory: As in `fit`.
+            max_memory: As in `fit`. By default that of the fit.
 
         Returns:
             The PCs, on the scale of `pcs`, over the field's samples and `mode`. Forecasts keep
@@ -272,6 +272,7 @@ class Modes:
             >>> modes.project(model, regrid=True, climatology="own").shape
             (65, 2)
         """
+        max_memory = self._fit.budget(max_memory)
         options = ProjectionOptions(
             anomalies, climatology, regrid, average, months, missing, max_memory
         )
@@ -304,7 +305,7 @@ class Modes:
                 fit's, unless that regressed out a series: a model needs its own.
             level: The probability of the sampling range.
             missing: The codes for missing values in the models. By default those of the fit.
-            max_memory: As in `fit`. One run is held at a time.
+            max_memory: As in `project`. One run is held at a time.
 
         Returns:
             The scores, patterns and series, with the range that sampling alone would give.
@@ -323,7 +324,7 @@ class Modes:
         recipe.check_can_be_evaluated(self._fit)
         fit = recipe.with_earlier_steps(self._fit)
         level = validation.probability("level", level, 0.95)
-        options = recipe.options_for_models(fit, years, missing, max_memory)
+        options = recipe.options_for_models(fit, years, missing, fit.budget(max_memory))
         return evaluate(fit, models, dim, options, detrend, level)
 
     def reconstruct(
@@ -608,6 +609,7 @@ def record_pcs(
     modes: Modes, field: Field, anomalies: bool, missing: Missing, max_memory: Size
 ) -> xr.DataArray:
     """As `project`, with a row for each of the samples that `conform` finds in the field."""
+    max_memory = modes._fit.budget(max_memory)
     options = ProjectionOptions(anomalies, missing=missing, max_memory=max_memory, as_record=True)
     return modes._project(field, options)
 

@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from eofx import validation
-from eofx.blocks.workspace import Size, Workspace, workspace
+from eofx.blocks.workspace import Size, Workspace, counted, workspace
 from eofx.coords.align import series_time
 from eofx.coords.decode import Field
 from eofx.coords.labels import only, read_samples, sample_dims
@@ -184,7 +184,10 @@ def maps_on(
     if len(lag) > 2 * max(field.shape):
         raise InputError(f"{len(lag)} lags are more than the field's steps allow. Give fewer.")
     each_lag = np.asarray(lag, dtype=object).tolist()
-    parts = [at_lag(one).drop_vars("lag", errors="ignore") for one in each_lag]
+    parts = [
+        at_lag(one).drop_vars("lag", errors="ignore")
+        for one in counted("Lags", each_lag, len(each_lag))
+    ]
     lags = xr.DataArray(np.asarray(lag), dims="lag", name="lag")
     return _joined(parts, lags).transpose(*columns, "lag", ...)
 
@@ -205,7 +208,8 @@ def _as_fitted(fitted: Options, field: xr.DataArray) -> dict[str, Any]:
     lowpass = fitted.lowpass
     if lowpass and not resolves(lowpass, read_samples(field, sample_dims(field, None))):
         lowpass = None  # means over such long steps are smoother already
-    return {"detrend": fitted.detrend, "lowpass": lowpass, "highpass": fitted.highpass}
+    steps = {"detrend": fitted.detrend, "lowpass": lowpass, "highpass": fitted.highpass}
+    return {**steps, "max_memory": fitted.max_memory}
 
 
 def _at_lag(
@@ -252,7 +256,7 @@ def _lead(
     then = origin.preprocessor.options
     samples = origin.preprocessor.samples
     wanted = _as_fitted(then, field)
-    wanted |= {"years": None, "months": None, "season": None}
+    wanted |= {"years": None, "months": None, "season": None, "max_memory": options.max_memory}
     if not origin.is_exact:  # a close match is proof only over much of the fitted region
         wanted |= {"lat": then.lat, "lon": then.lon, "mask": None}
     same_options = all(_same(value, getattr(options, name)) for name, value in wanted.items())

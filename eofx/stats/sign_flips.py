@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from eofx.blocks.matrix import TINY
+from eofx.blocks.workspace import counted
 from eofx.coords.labels import Samples
 from eofx.stats.lattice import Lattice
 from eofx.stats.sample_size import relative_variance
@@ -41,7 +42,8 @@ def p_values(
     random = np.random.default_rng(seed)
     n_terms = len(np.unique(lattice.step))
     reached = np.zeros(k)
-    for done in range(0, n_draws, _DRAWS_AT_A_TIME):
+    batches = range(0, n_draws, _DRAWS_AT_A_TIME)
+    for done in counted("Surrogates", batches, len(batches)):
         count = min(n_draws - done, _DRAWS_AT_A_TIME)
         signs = random.choice(_SIGNS, (count, n_terms))
         crosses = np.stack([signs @ terms for terms in _terms(left, right, lattice)], axis=2)

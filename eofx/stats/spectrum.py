@@ -11,7 +11,7 @@ import xarray as xr
 
 from eofx import validation
 from eofx.blocks.matrix import PanelResult, sweep
-from eofx.blocks.workspace import workspace
+from eofx.blocks.workspace import Size, workspace
 from eofx.coords import roles
 from eofx.coords.labels import Samples, only
 from eofx.coords.seasons import Months, months_name
@@ -55,6 +55,7 @@ class SpectrumOptions(TypedDict, total=False):
     ensemble: Ensemble
     detrend: bool | int | xr.DataArray
     standardize: bool | Literal["monthly"]
+    max_memory: Size
 
 
 @validation.with_keywords(SpectrumOptions, Options())

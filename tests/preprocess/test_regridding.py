@@ -13,7 +13,7 @@ from scipy.special import roots_legendre
 
 import eofx
 from eofx import InputError, NoOverlapError
-from eofx.blocks import averaging
+from eofx.blocks import averaging, workspace
 from eofx.coords import roles
 from eofx.io.fields.lazy import Joined
 
@@ -444,7 +444,7 @@ def test_only_what_is_needed_is_read_and_only_once(attrs, reads, tmp_path):
 
 
 def test_a_file_in_tiles_is_regridded_in_bands(reads, monkeypatch, tmp_path):
-    monkeypatch.setattr(averaging, "_BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(workspace, "_BLOCK_BYTES", 20_000)
     monkeypatch.setattr(averaging, "_FEWEST_CELLS", 1)
     monkeypatch.setattr("eofx.io.fields.lazy.BLOCK_BYTES", 20_000)
     field = noise(centred(5), 36, "f4")

@@ -24,6 +24,8 @@ from eofx.results.models.side_by_side import Scored, doubtful, side_by_side
 
 Reason = tuple[str | Advice, ...]
 
+_COPIES = 14  # of each of a run's EOFs at the peak, counted in single precision
+
 
 def evaluate(
     fit: Decomposition,
@@ -38,7 +40,9 @@ def evaluate(
     trend_of = {name: recipe.trend_for(name, fit.preprocessor.options, trends) for name in sources}
     scored: dict[str, list[Scored]] = {}
     failed: dict[str, Reason] = {}
-    with workspace(options.max_memory), progress("Models", len(sources)) as advance:
+    with workspace(options.max_memory) as work, progress("Models", len(sources)) as advance:
+        n_bytes = _COPIES * (fit.n_modes + scores.FURTHER_MODES) * fit.loadings[0].nbytes
+        work.require_maps(n_bytes, "The maps of one run")
         for name, source in sources.items():
             own = replace(options, detrend=trend_of[name])
             with _noted(failed, name):

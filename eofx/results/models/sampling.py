@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eofx.blocks.matrix import strips
 from eofx.linalg.svd import Svd
 from eofx.preprocess.data_matrix import DataMatrix
 from eofx.results.models import patterns
@@ -20,6 +21,7 @@ from eofx.results.models.observed import Observed
 _DRAWS = 300  # of each record
 _ROTATED_DRAWS = 80  # each of which has to be rotated on the grid
 _PAIRS = 900
+_CELLS_AT_A_TIME = 2**14
 _BEST = {"pattern_correlation": 1.0, "rms_difference": 0.0}
 
 Scores = dict[str, np.ndarray]  # each over (pairs, modes)
@@ -37,9 +39,15 @@ class Units(NamedTuple):
 
     @classmethod
     def of(cls, climate: Climate, observed: Observed) -> Units:
-        basis, triangle = np.linalg.qr((climate.directions * observed.scale).T)
+        # A QR, some cells at a time. The last column is the uniform map in its basis.
+        size = len(climate.directions)
+        triangle = np.empty((0, size + 1))
+        for cells in strips(len(observed.roots), _CELLS_AT_A_TIME):
+            maps = [climate.directions[:, cells] * observed.scale[cells], observed.roots[cells]]
+            triangle = np.linalg.qr(np.vstack([triangle, np.vstack(maps).T])).R
+        triangle = triangle[:size]
         noise_scale = float(np.linalg.norm(observed.roots * observed.scale))
-        return cls(triangle.T, noise_scale, np.append(observed.roots @ basis, [0, 0]))
+        return cls(triangle[:, :-1].T, noise_scale, np.append(triangle[:, -1], [0, 0]))
 
     def observed(self, draws: Draws) -> np.ndarray:
         return self._patterns(draws, place=-2)

@@ -13,7 +13,7 @@ from eofx.preprocess.data_matrix import DataMatrix, leading_svd
 from eofx.results.models import patterns
 from eofx.results.models.observed import Observed, mean_variance
 
-_FURTHER_MODES = 10  # beyond the number of observed ones, among which a match is looked for
+FURTHER_MODES = 10  # beyond the number of observed ones, among which a match is looked for
 
 
 class Found(NamedTuple):
@@ -36,7 +36,7 @@ class Scores(NamedTuple):
 def leading_modes(data: DataMatrix, observed: Observed) -> Svd:
     """Enough of the run's EOFs to hold the observed modes, wherever they rank in it."""
     n_modes = observed.fit.n_modes
-    count = n_modes + _FURTHER_MODES
+    count = n_modes + FURTHER_MODES
     svd = leading_svd(
         data.matrix, data.weights.values, count, data.total, data.max_rank, data.noise
     )

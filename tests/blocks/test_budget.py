@@ -1,0 +1,209 @@
+"""Every call keeps to `max_memory`, or says before it reads what it needs."""
+
+import inspect
+import re
+import sys
+import threading
+import time
+import tracemalloc
+from concurrent.futures import CancelledError
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import xarray as xr
+from oracle import field
+
+import eofx
+from eofx.accessor import FUNCTIONS
+from eofx.blocks import workspace
+from eofx.cli import main
+from eofx.inference import isotropic
+from eofx.linalg import completion, holdout
+
+
+def peak_of(call):
+    tracemalloc.start()
+    try:
+        result = call()
+        return tracemalloc.get_traced_memory()[1], result
+    finally:
+        tracemalloc.stop()
+
+
+def unreadable(da):
+    def fail(block):
+        raise AssertionError("The values were read.")
+
+    lazy = da.chunk(time=60)
+    return lazy.copy(data=lazy.data.map_blocks(fail, meta=da.values[:0, :0, :0]))
+
+
+@pytest.fixture(scope="module")
+def slp():
+    wide = field(n=360, lat=np.linspace(20, 90, 48), lon=np.arange(0, 360, 2.5), dtype="f4")
+    return wide.assign_attrs(units="hPa")
+
+
+@pytest.fixture(scope="module")
+def small():
+    return field(n=240, lat=np.linspace(-60, 60, 6), lon=np.arange(0, 360, 45))
+
+
+def test_every_call_that_reads_a_field_takes_a_budget():
+    calls = [getattr(eofx, name) for name in FUNCTIONS if name != "means_of"]
+    results = [eofx.EOFModes, eofx.Coupled, eofx.Calibration, eofx.Skill, eofx.Regimes]
+    for result in (*results, eofx.LinearInverseModel):
+        for name, method in inspect.getmembers(result, inspect.isfunction):
+            if name[0] != "_" and {"field", "models"} & set(inspect.signature(method).parameters):
+                calls.append(method)
+    assert [call for call in calls if "max_memory" not in inspect.signature(call).parameters] == []
+
+
+def test_an_index_of_a_lazy_field_holds_a_part_of_it(slp):
+    expected = slp.eof.index("ao")
+    lazy = slp.chunk(time=12)
+    peak, found = peak_of(lambda: lazy.eof.index("ao", max_memory="4MB"))
+    assert peak < 0.6 * slp.nbytes
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_the_index_command_takes_a_budget(tmp_path, capsys):
+    path = tmp_path / "slp.nc"
+    slp = field(lat=np.arange(20, 91, 5), lon=np.arange(0, 360, 5))
+    slp.rename("slp").assign_attrs(units="hPa").to_netcdf(path)
+    assert main(["index", "ao", str(path), "--max-memory", "much"]) == 1
+    assert "--max-memory much is not a usable size" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("chunks", [None, {"time": 12}], ids=["loaded", "lazy"])
+def test_an_area_mean_under_a_budget_is_computed_in_small_blocks(slp, chunks):
+    given = slp.chunk(chunks) if chunks else slp
+    expected = slp.weighted(np.cos(np.deg2rad(slp.lat))).mean(["lat", "lon"])
+    peak, found = peak_of(lambda: given.eof.area_mean(max_memory="4MB"))
+    assert found.chunks is None
+    assert peak < 4e6
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
+def test_later_calls_take_the_budget_of_the_fit(small, monkeypatch):
+    modes = small.eof.fit(2, max_memory="3MB")
+    budgets = set()
+    fits = workspace.Workspace.fits
+    monkeypatch.setattr(
+        workspace.Workspace, "fits", lambda work, n: budgets.add(work.max_memory) or fits(work, n)
+    )
+    modes.project(small.chunk(time=120))
+    modes.regression_map(small.chunk(time=120))
+    assert budgets == {3_000_000}
+
+
+def test_filling_gaps_holds_two_factors(monkeypatch):
+    monkeypatch.setattr(holdout, "_MOST_COLUMNS", 128)
+    wide = field(n=48, lat=np.linspace(-80, 80, 80), lon=np.arange(256), dtype="f4", rank=4)
+    gappy = wide.where(np.random.default_rng(0).random(wide.shape) > 0.1)
+    peaks = []
+    as_rehearsed = completion._as_rehearsed
+
+    def measured(*arguments):
+        peak, estimate = peak_of(lambda: as_rehearsed(*arguments))
+        peaks.append(peak)
+        return estimate
+
+    monkeypatch.setattr(completion, "_MAX_RANK", 12)
+    monkeypatch.setattr(completion, "_as_rehearsed", measured)
+    gappy.eof.fit(2, climatology="mean", max_memory="2MB")
+    factor_bytes = 17 * wide[0].nbytes
+    assert peaks[0] < 2.9 * factor_bytes
+
+
+def test_the_bootstrap_puts_its_resamples_in_the_scratch_file(small):
+    modes = small.eof.fit(8)
+    expected = modes.bootstrap(small, n_draws=39)
+    # The resamples' PCs take 300 kB, and there is no room for a reduced space either.
+    found = modes.bootstrap(small, n_draws=39, max_memory="400kB")
+    for name in ("eigenvalue_upper", "pattern_lower"):
+        np.testing.assert_allclose(found[name], expected[name], rtol=1e-3, atol=1e-4)
+
+
+def test_surrogates_made_in_parts_are_the_same(small, monkeypatch):
+    gappy = small.where(np.random.default_rng(0).random(small.shape) > 0.05)
+    modes = gappy.eof.fit(2)
+    expected = modes.significance(gappy, n_draws=39)
+    monkeypatch.setattr(isotropic, "_VALUES_AT_A_TIME", 5000)
+    xr.testing.assert_allclose(modes.significance(gappy, n_draws=39), expected, rtol=1e-4)
+
+
+REFUSED = {
+    "significance": lambda da, modes, size: modes.significance(da, n_draws=39, max_memory=size),
+    "red": lambda da, modes, size: modes.significance(da, "red", n_draws=39, max_memory=size),
+    "bootstrap": lambda da, modes, size: modes.bootstrap(da, n_draws=39, max_memory=size),
+    "cross_validate": lambda da, modes, size: modes.cross_validate(
+        da, da, block=7, max_memory=size
+    ),
+    "lim": lambda da, modes, size: modes.lim().cross_validate(da, [1], block=7, max_memory=size),
+    "fit": lambda da, _, size: da.eof.fit(40, max_memory=size),
+    "mca": lambda da, _, size: eofx.mca(da, da, 2, max_memory=size),
+    "ppca": lambda da, _, size: da.eof.ppca(2, max_memory=size),
+    "sparse": lambda da, _, size: da.eof.sparse(2, max_memory=size),
+    "hilbert": lambda da, _, size: da.eof.hilbert(4, max_memory=size),
+    "extended": lambda da, _, size: da.eof.extended(4, lags=2, max_memory=size),
+    "filter": lambda da, _, size: da.chunk().eof.anomalies(lowpass="2 years", max_memory=size),
+    "maps": lambda da, modes, size: modes.regression_map(da, max_memory=size),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_refusal_comes_before_reading_and_names_enough(small, name, monkeypatch):
+    monkeypatch.setattr(workspace, "_FEW_MAPS", 0)
+    modes = small.eof.fit(2)
+    with pytest.raises(MemoryError) as caught:
+        REFUSED[name](unreadable(small), modes, "10kB")
+    REFUSED[name](small, modes, re.search(r"budget of (\S+ GB)", str(caught.value))[1])
+
+
+@pytest.mark.parametrize(("task_bytes", "most_begun"), [(0, 5), (400_000, 1)])
+def test_few_tasks_run_ahead_of_their_results(task_bytes, most_begun):
+    begun = []
+    with workspace.workspace("1MB") as work:
+        work = replace(work, n_threads=2)
+        results = work.map(begun.append, range(100), task_bytes=task_bytes)
+        next(results)
+        time.sleep(0.02)
+        assert len(begun) <= most_begun
+        assert len(list(results)) == 99
+
+
+def test_a_long_task_ends_with_the_work():
+    has_begun = threading.Event()
+
+    def task():
+        has_begun.set()
+        for _ in range(1000):
+            work.check_running()
+            time.sleep(0.01)
+
+    with workspace.workspace() as work:
+        running = work.pool.submit(task)
+        has_begun.wait()
+    assert isinstance(running.exception(), CancelledError)
+
+
+LONG_LOOPS = {
+    "Rotating": lambda da: da.eof.fit(3).rotate(),
+    "Clustering": lambda da: da.eof.fit(2).regimes(2),
+    "Folds": lambda da: da.eof.fit(2).cross_validate(da, da, block=7),
+    "Finding outliers": lambda da: da[:48].eof.robust(2),
+    "Sparse modes": lambda da: da.eof.sparse(2),
+    "Regridding": lambda da: da.eof.regrid(da[:, ::2, ::2]),
+    "Reading": lambda da: da.chunk(time=60).eof.area_mean(max_memory="1GB"),
+}
+
+
+@pytest.mark.parametrize("label", LONG_LOOPS)
+def test_long_loops_show_their_progress(small, label, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr(workspace, "PATIENCE", 0)
+    monkeypatch.setattr(workspace, "_LEAST_DELAY", 0)
+    LONG_LOOPS[label](small)
+    assert label in capsys.readouterr().err
