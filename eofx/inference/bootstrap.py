@@ -11,7 +11,8 @@ from eofx.blocks.workspace import Size, make_storage
 from eofx.coords.decode import Field
 from eofx.inference.record import Record, check_draws, fitted_record
 from eofx.inference.report import pattern_variables, report
-from eofx.inference.resampling import Blocks, Refit, Refitter, blocks_of, patterns_of, too_short
+from eofx.inference.resampling import Refit, Refitter, patterns_of
+from eofx.inference.time_blocks import Blocks, blocks_of, too_short
 from eofx.linalg.regression import Regressors
 from eofx.preprocess.steps import Baseline, Scale
 from eofx.results.modes import Modes, decomposition_of

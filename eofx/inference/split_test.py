@@ -13,7 +13,8 @@ from eofx.coords.decode import Field
 from eofx.coords.labels import Samples
 from eofx.inference.record import Record, check_draws, fitted_record, missing
 from eofx.inference.report import pattern_variables, report
-from eofx.inference.resampling import Refit, Refitter, blocks_of, patterns_of, too_short
+from eofx.inference.resampling import Refit, Refitter, patterns_of
+from eofx.inference.time_blocks import blocks_of, too_short
 from eofx.preprocess.preprocessor import Pipeline
 from eofx.preprocess.steps import Centre
 from eofx.results.modes import Modes, decomposition_of

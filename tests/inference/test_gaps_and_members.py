@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 from scipy.ndimage import gaussian_filter
 
-from eofx.inference import resampling, surrogates
+from eofx.inference import surrogates, time_blocks
 from eofx.inference.noise import Noise, red_noise
 from eofx.inference.record import fitted_record, missing
 from eofx.results.modes import decomposition_of
@@ -94,7 +94,7 @@ def test_members_that_share_a_signal_are_drawn_together(shared):
     common = np.sqrt(shared) * smooth_noise(random)
     members = [common + np.sqrt(1 - shared) * smooth_noise(random) for _ in range(4)]
     with record_of(xr.concat(members, "member"), dim=("member", "time")) as record:
-        blocks = resampling.blocks_of(record, 6, np.ones(480, dtype=bool)).numbers
+        blocks = time_blocks.blocks_of(record, 6, np.ones(480, dtype=bool)).numbers
         assert blocks.max() + 1 == (20 if shared else 80)
         found = surrogates.survey_of(record, np.arange(48)).shared.mean()
         assert found == pytest.approx(shared, abs=0.06)

@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import eofx
-from eofx.inference import isotropic, resampling
+from eofx.inference import isotropic, reduced_space, resampling, time_blocks
 from eofx.inference.noise import red_noise
 from eofx.inference.record import fitted_record
 from eofx.results.modes import decomposition_of, rearranged
@@ -114,7 +114,7 @@ def test_blocks_hold_whole_winters_of_one_member():
     field = xr.concat([oracle.field(n=240, seed=s) for s in (0, 1)], "member")
     modes = field.eof.fit(2, dim=("member", "time"), months="DJFM")
     with record_of(modes, field) as record:
-        blocks, length = resampling.blocks_of(record, None, np.ones(160, dtype=bool))
+        blocks, length = time_blocks.blocks_of(record, None, np.ones(160, dtype=bool))
     assert (length, np.bincount(blocks).tolist()) == (12, 2 * [3, *[4] * 19, 1])
 
 
@@ -318,7 +318,7 @@ def test_a_sketch_gives_the_intervals_of_all_cells(shared, monkeypatch):
     slp = slp[:480, ::2, ::3].load()
     modes = slp.eof.fit(4)
     sketched = modes.bootstrap(slp, n_draws=39)
-    monkeypatch.setattr(resampling, "_WORTH_SKETCHING", 10**6)
+    monkeypatch.setattr(reduced_space, "_WORTH_SKETCHING", 10**6)
     exact = modes.bootstrap(slp, n_draws=39)
     for name in ("eigenvalue", "variance_fraction", "pattern"):
         ratio = (sketched[f"{name}_upper"] - exact[name]) / (exact[f"{name}_upper"] - exact[name])
