@@ -46,6 +46,13 @@ class Placement(NamedTuple):
 
     def pipeline(self, preprocessor: Preprocessor) -> Pipeline:
         """The fitted steps, for values that are at these rows."""
+        has_no_axis = self.periods.dim == _PERIOD and self.periods.timeline is None
+        if has_no_axis and preprocessor.depends_on_dates and preprocessor.samples.timeline:
+            raise InputError(
+                "The fit's climatology, trend or monthly scale needs dates, and the PCs have none. "
+                "Give them a time coordinate, as with "
+                ".assign_coords(time=np.datetime64('2000-01-15'))."
+            )
         return preprocessor.at(self.periods).take(self.period_of)[0]
 
 
@@ -90,9 +97,8 @@ def place_series(preprocessor: Preprocessor, series: xr.DataArray) -> Placement:
         samples = replace(samples, timeline=_holding(fitted.timeline, keys, calendar, are_years))
 
     # A lead outside the fitted months has no value, and needs no climatology.
-    if preprocessor.options.months or preprocessor.options.season:
-        has_value = series.notnull().transpose(*dims).values.reshape(-1, len(keys)).any(axis=0)
-        keys = np.where(has_value, keys, keys[has_value.argmax()])
+    has_value = series.notnull().transpose(*dims).values.reshape(-1, len(keys)).any(axis=0)
+    keys = np.where(has_value, keys, keys[has_value.argmax()])
     distinct, index = np.unique(keys, return_inverse=True)
     timeline = _holding(fitted.timeline, distinct, calendar, are_years)
     if preprocessor.depends_on_dates and timeline.exact and not are_years:

@@ -55,6 +55,15 @@ def test_modes_are_taken_by_label_and_need_no_time():
         modes.reconstruct(pcs=one, anomalies=False)
 
 
+def test_a_monthly_scale_asks_for_the_date_of_the_pcs():
+    modes = DA.eof.fit(6, standardize="monthly")
+    undated = modes.pcs.isel(time=0, drop=True)
+    with pytest.raises(eofx.InputError, match="the PCs have none"):
+        modes.reconstruct(pcs=undated)
+    january = undated.assign_coords(time=np.datetime64("2000-01-15"))
+    np.testing.assert_allclose(modes.reconstruct(pcs=january), DA.eof.anomalies()[0])
+
+
 def test_a_large_field_is_lazy():
     modes = DA.eof.fit(2, max_memory="20MB")
     assert modes.reconstruct(pcs=modes.pcs.expand_dims(draw=4000)).chunks is not None
