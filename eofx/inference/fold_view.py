@@ -56,11 +56,14 @@ class Pcs(NamedTuple):
     def components(self) -> Components:
         return Components(self.train, self.variances)
 
+    @property
+    def solver(self) -> np.ndarray:
+        """(k, training rows): regresses values on the PCs, which are uncorrelated."""
+        return self.train.T / np.sum(self.train**2, axis=0)[:, None]
+
     def forecast(self, rows: np.ndarray, predicted: np.ndarray) -> Forecast:
         """Of the field at these samples, from one of the leading PCs."""
-        leading = self.train[:, : predicted.shape[1]]
-        solver = leading.T / np.sum(leading**2, axis=0)[:, None]
-        return Forecast(rows, predicted, solver, self.fold.train)
+        return Forecast(rows, predicted, self.solver[: predicted.shape[1]], self.fold.train)
 
 
 @dataclass(frozen=True, eq=False)

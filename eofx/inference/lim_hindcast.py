@@ -12,18 +12,21 @@ from eofx.blocks.workspace import Size, Workspace, counted, workspace
 from eofx.coords import align
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples
+from eofx.coords.spans import Spacing
 from eofx.errors import InputError, concerning
 from eofx.inference.cross_validation import apart, facts_of, names_of
 from eofx.inference.fold_view import FoldView, Forecast, Pcs
 from eofx.inference.raw_record import Record, check_steps_like, selection_like
 from eofx.inference.refit import fold_needs, refit
-from eofx.inference.verification import Verification, count_table, hindcast_needs
+from eofx.inference.verification import Verification, count_table, hindcast_needs, outlook
 from eofx.linalg.dynamics import Dynamics
+from eofx.linalg.prediction import Components
 from eofx.preprocess import ahead, two_fields
 from eofx.preprocess.select import Selection, select
 from eofx.preprocess.weights import raw_weights
 from eofx.results.decomposition import Decomposition
-from eofx.results.skill import Skill, stacked
+from eofx.results.modes import Modes
+from eofx.results.skill import InverseModel, Skill, stacked
 from eofx.stats import folds
 from eofx.stats.folds import Fold, Scheme
 
@@ -58,7 +61,7 @@ def cross_validate(
             with_starts = fold._replace(test=np.unique(np.concatenate([fold.test, *starts])))
             ours = refit(state, apart(with_starts, state, judged))
             theirs = ours if judged is state else refit(judged, ours.fold)
-            all_pcs = _pcs(ours, fit.n_modes)
+            all_pcs = _pcs(ours, ours.spectrum(fit.n_modes), fit.n_modes)
             with concerning(f"Without the fold of {state.years[fold.test].min()}"):
                 _verify(theirs, all_pcs, lag, dict(zip(leads, targets, strict=True)), verifications)
             counts.append(len(all_pcs[0].variances))
@@ -71,7 +74,31 @@ def cross_validate(
         facts["lag"] = f"{lag} ({labels.attrs['units']})"
         table = count_table(state, all_folds, n_modes=counts)
         skills = [verification.skill(title, facts, table) for verification in verifications]
-    return stacked(skills, xr.DataArray(labels, name="lead"))
+        model = _model(state, judged, rows, fit.n_modes, lag, leads)
+    return replace(stacked(skills, xr.DataArray(labels, name="lead")), _model=model)
+
+
+def _model(
+    state: Record, judged: Record, rows: np.ndarray, count: int, lag: int, leads: Sequence[int]
+) -> InverseModel:
+    """Trained on all years, as each fold's is on its own."""
+    ours = refit(state, Fold.on_all(rows), on_grid=True)
+    theirs = ours if judged is state else refit(judged, ours.fold, on_grid=True)
+    spectrum = ours.spectrum(count)
+    own, *inner = _pcs(ours, spectrum, count)
+    dynamics = _dynamics(state.samples, own, lag).checked()
+    inner_models = [_dynamics(state.samples, pcs, lag) for pcs in inner]
+    outlooks = []
+    for lead in leads:
+        trials = _trials(state.samples, inner, inner_models, lead)
+        responses, chances = outlook(theirs, own.solver, trials)
+        outlooks.append(chances)
+
+    filters, loadings, _ = ours.maps(spectrum, own.train)
+    predictor = ours.decomposition("predictor", own.train, loadings, filters)
+    target = theirs.decomposition("response", own.train, responses, None)
+    propagators = np.array([dynamics.nearest_over(lead) for lead in leads])
+    return InverseModel(Modes(predictor), Modes(target), list(leads), propagators, outlooks)
 
 
 def _verify(
@@ -87,14 +114,21 @@ def _verify(
     model = _dynamics(samples, own, lag).checked()
     inner_models = [_dynamics(samples, pcs, lag) for pcs in inner]
     for (lead, rows), verification in zip(targets.items(), verifications, strict=True):
-        trials = [
-            _forecast(pcs, inner_model, _targets(samples, pcs.fold, lead), lead)
-            for pcs, inner_model in zip(inner, inner_models, strict=True)
-        ]
         forecast = _forecast(own, model, rows, lead)
-        verification.add(judged, forecast, [trial for trial in trials if trial.rows.size])
+        verification.add(judged, forecast, _trials(samples, inner, inner_models, lead))
         made = rows[~np.isnan(forecast.series[:, 0])]
         verification.add_persistence(judged, made - lead, made)
+
+
+def _trials(
+    samples: Samples, inner: list[Pcs], models: list[Dynamics], lead: int
+) -> list[Forecast]:
+    """Forecasts of blocks of the training years, each from the others."""
+    trials = [
+        _forecast(pcs, model, _targets(samples, pcs.fold, lead), lead)
+        for pcs, model in zip(inner, models, strict=True)
+    ]
+    return [trial for trial in trials if trial.rows.size]
 
 
 def _records(
@@ -107,14 +141,14 @@ def _records(
 ) -> tuple[Record, Record]:
     """The field that gives the state, and that which is scored, at the same samples."""
     first, weights = selection_like(fit, field)
+    check_steps_like(fit, first)
     if target is None:
-        check_steps_like(fit, first)
         work.require_each(hindcast_needs(first, n_leads))
         record = Record.read(first, weights, work)
         return record, record
     with concerning(_TARGET):
         first, second = two_fields.paired(first, _target_like(first, target), 0)
-        check_steps_like(fit, first)
+        _check_not_coarser(fit, first.samples)
     half = work.halved()
     half.require_each(fold_needs(first, scheme) | hindcast_needs(second, n_leads))
     state = Record.read(first, weights, half)
@@ -137,9 +171,8 @@ def _targets(samples: Samples, fold: Fold, lead: int) -> np.ndarray:
     return np.intersect1d(fold.test, samples.windows(-lead, 0, _marked(samples, fold.held_out)))
 
 
-def _pcs(view: FoldView, count: int) -> list[Pcs]:
+def _pcs(view: FoldView, spectrum: Components, count: int) -> list[Pcs]:
     """The leading PCs of the fold, then of blocks of its training years, which give the spread."""
-    spectrum = view.spectrum(count)
     series = spectrum.series[:, :count]
     found = [Pcs(view.fold, series, view.project(spectrum, series), spectrum.variances[:count])]
     inner_folds = folds.blocks(view.record.years, view.fold.train)
@@ -175,6 +208,17 @@ def _check_unfiltered(fit: Decomposition) -> None:
             "The filter mixes later steps into each start, so a forecast would already know its "
             "target. Fit the modes without lowpass= and highpass=."
         )
+
+
+def _check_not_coarser(fit: Decomposition, shared: Samples) -> None:
+    """The field has the fitted steps, so any others come from pairing it with the target."""
+    if fit.samples.timeline is None or Spacing.of(shared) == Spacing.of(fit.samples):
+        return
+    raise InputError(
+        f"Its steps are further apart than the model's {Spacing.of(fit.samples).step} ones. Give "
+        "it at each of the model's steps or, to forecast its means, regress them on the PCs with "
+        "modes.cross_validate(field, target, lag=...)."
+    )
 
 
 def _check_same_months(fit: Decomposition, samples: Samples, rows: np.ndarray) -> None:

@@ -25,7 +25,6 @@ from eofx.linalg import dynamics
 from eofx.linalg.dynamics import Dynamics
 from eofx.methods.pops import POPModes, pops_of, timescales
 from eofx.preprocess import ahead
-from eofx.preprocess.forecasts import lead_dims
 from eofx.preprocess.new_data import Source
 from eofx.preprocess.options import Missing
 from eofx.results import protocol, summary
@@ -153,7 +152,7 @@ class LinearInverseModel:
         propagators = np.array([self._model.over(lead) for lead in steps])
         pcs = self.modes.pcs
         if field is not None:
-            _check_not_forecast(field)
+            ahead.check_not_forecast(field)
             pcs = self.modes.project(
                 field,
                 anomalies=anomalies,
@@ -162,12 +161,8 @@ class LinearInverseModel:
                 missing=missing,
                 max_memory=max_memory,
             )
-        values = np.tensordot(pcs.values, propagators, axes=(-1, -1))
-        starts = ahead.as_starts(pcs.isel(mode=0, drop=True), steps, self._fit.samples)
-        labels = starts.coords.to_dataset().assign_coords(mode=self._fit.numbers)
-        coords = labels.assign_coords(spread=self.spread(steps).variable).coords
-        attrs = {"long_name": "forecast principal component", "units": "1"}
-        return xr.DataArray(values, coords, (*starts.dims, "mode"), "pcs", attrs)
+        later = ahead.propagated(pcs, propagators, steps, self._fit.samples)
+        return later.assign_coords(spread=self.spread(steps).variable)
 
     def spread(self, leads: Spans | None = None, patterns: F | None = None) -> F | xr.DataArray:
         """The standard deviation of a forecast's error, if the model holds.
@@ -229,7 +224,8 @@ class LinearInverseModel:
 
         Returns:
             The hindcast over `lead` and the time for which it is valid, with tercile
-            probabilities, `correlation`, `rmse`, `rpss`, and the scores of `persistence`.
+            probabilities, `correlation`, `rmse`, `rpss`, and the scores of `persistence`. Its
+            `predict` makes new forecasts at the same leads.
 
         Examples:
             >>> import eofx
@@ -532,14 +528,6 @@ def _check_runs_in_time(samples: Samples) -> None:
         raise InputError(
             f"An inverse model runs along time, and the samples lie along {samples.dim!r}. Fit "
             "the modes along time, or pool it with the members."
-        )
-
-
-def _check_not_forecast(field: Field) -> None:
-    if isinstance(field, xr.DataArray | xr.Dataset) and lead_dims(field):
-        (dim, *_) = lead_dims(field)
-        raise InputError(
-            f"The field has leads of its own, along {dim!r}. Select the one to start from."
         )
 
 

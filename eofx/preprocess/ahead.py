@@ -10,10 +10,13 @@ import xarray as xr
 
 from eofx.coords import calendars, roles
 from eofx.coords.calendars import MONTH, YEAR
+from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, read_samples
 from eofx.coords.spans import Spacing, step_units
 from eofx.coords.timeline import Timeline, stamp_keys
+from eofx.errors import InputError
 from eofx.preprocess.conform import time_dim, with_step_axis
+from eofx.preprocess.forecasts import lead_dims
 
 _INIT = "init"  # as climpred calls it
 _LAST_DAY = 27 * calendars.DAY  # that every month has
@@ -25,7 +28,26 @@ def lead_coordinate(leads: Sequence[int], fitted: Samples) -> xr.Variable:
     return xr.Variable("lead", list(leads), {"long_name": "lead", "units": step_units(fitted)})
 
 
-def as_starts(series: xr.DataArray, leads: Sequence[int], fitted: Samples) -> xr.DataArray:
+def check_not_forecast(field: Field) -> None:
+    if isinstance(field, xr.DataArray | xr.Dataset) and lead_dims(field):
+        (dim, *_) = lead_dims(field)
+        raise InputError(
+            f"The field has leads of its own, along {dim!r}. Select the one to start from."
+        )
+
+
+def propagated(
+    pcs: xr.DataArray, propagators: np.ndarray, leads: Sequence[int], fitted: Samples
+) -> xr.DataArray:
+    """The PCs after each lead, over `init`, `lead` and `mode`. Each lead has its propagator."""
+    values = np.tensordot(pcs.values, propagators, axes=(-1, -1))
+    starts = _as_starts(pcs.isel(mode=0, drop=True), leads, fitted)
+    coords = starts.coords.to_dataset().assign_coords(mode=pcs["mode"].values).coords
+    attrs = {"long_name": "forecast principal component", "units": "1"}
+    return xr.DataArray(values, coords, (*starts.dims, "mode"), "pcs", attrs)
+
+
+def _as_starts(series: xr.DataArray, leads: Sequence[int], fitted: Samples) -> xr.DataArray:
     """The labels of forecasts from each step of a series: `init`, `lead` and `valid_time`.
 
     The time axis is renamed, so that xarray cannot pair a forecast with the truth at its start.

@@ -11,16 +11,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from eofx.blocks.workspace import Size
+from eofx.blocks.workspace import Size, workspace
 from eofx.coords import roles
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, Space, only
 from eofx.errors import InputError, NotApplicableError
 from eofx.plot.options import StyleOptions, takes_style
+from eofx.preprocess import ahead
 from eofx.preprocess.conform import with_steps_of
 from eofx.preprocess.options import Missing
-from eofx.results import layout, protocol
+from eofx.preprocess.placement import Placement, place_series
+from eofx.results import layout, protocol, reconstruction
 from eofx.results.coupled import later_samples
+from eofx.results.decomposition import Decomposition
 from eofx.results.modes import Modes, decomposition_of, record_pcs
 from eofx.results.protocol import Groups, Restore, Summary
 from eofx.stats import skill
@@ -32,6 +35,7 @@ CATEGORY = "category"
 _DESCRIPTION = "eofx_skill"  # the attribute that holds, as JSON, all that is not an array
 _OF_PERSISTENCE = ("persistence_correlation", "persistence_rmse")  # in a saved file
 _MAPS = {"correlation": "correlation", "rmse": "RMSE", "rpss": "RPSS"}
+_COPIES = 8  # of a new prediction: itself, its probabilities, and those to work in
 _ODDS = {  # as they are saved
     "gain": "share of a forecast that comes true",
     "spread": "standard deviation of the errors of the scaled anomalies",
@@ -81,6 +85,88 @@ class Model(NamedTuple):
     lag: int
     outlook: Outlook
 
+    def predict(
+        self, field: Field, from_anomalies: bool, missing: Missing, max_memory: Size
+    ) -> Prediction:
+        fit = decomposition_of(self.target)
+        source = decomposition_of(self.predictor)
+        samples = later_samples(source, fit, self.lag, field, max_memory, _COPIES)
+        pcs = record_pcs(self.predictor, field, from_anomalies, missing, max_memory)
+        placement = Placement.of(samples)
+        expected = _response(fit, pcs.values.reshape(len(samples), -1))
+        probability = _probabilities(expected, _seasons(placement, self.outlook), self.outlook)
+        both = _in_own_units(fit, placement, expected, probability)
+        return Prediction(*(with_steps_of(field, samples, one) for one in both))
+
+    def to_groups(self) -> Groups:
+        target = _with_outlook(self.target, self.outlook)
+        return {"predictor": self.predictor.to_dataset(), "target": target}
+
+    @classmethod
+    def from_groups(cls, groups: Groups, restore: Restore, lag: int) -> Model:
+        target = restore(groups["target"])
+        outlook = _read_outlook(target, groups["target"])
+        return cls(restore(groups["predictor"]), target, lag, outlook)
+
+
+class InverseModel(NamedTuple):
+    """As `Model`, but the target responds to the PCs once they are carried over each lead."""
+
+    predictor: Modes
+    target: Modes
+    leads: list[int]
+    propagators: np.ndarray  # (leads, modes, modes)
+    outlooks: list[Outlook]  # of each lead, all with the same seasons
+
+    def predict(
+        self, field: Field, from_anomalies: bool, missing: Missing, max_memory: Size
+    ) -> Prediction:
+        ahead.check_not_forecast(field)
+        fit = decomposition_of(self.target)
+        starts = record_pcs(self.predictor, field, from_anomalies, missing, max_memory)
+        fitted = decomposition_of(self.predictor).samples
+        pcs = ahead.propagated(starts, self.propagators, self.leads, fitted)
+        with workspace(max_memory) as work:
+            work.require(_COPIES * pcs[..., 0].size * fit.loadings[0].nbytes, "The prediction")
+        _check_can_place(fit, pcs)
+        pcs = _within_seasons(fit, pcs, self.outlooks[0])
+        series = reconstruction.given_series(fit, fit.preprocessor, pcs, None)
+        samples = series.placement.samples
+        sizes = dict(zip(samples.dims, samples.shape, strict=True))
+        leads = pcs["lead"].variable.set_dims(sizes).values.ravel()
+        seasons = _seasons(series.placement, self.outlooks[0])
+
+        expected = _response(fit, series.values)
+        chances = np.empty((3, *expected.shape), expected.dtype)
+        for lead, outlook in zip(self.leads, self.outlooks, strict=True):
+            rows = leads == lead
+            chances[:, rows] = _probabilities(expected[rows], seasons[rows], outlook)
+        both = _in_own_units(fit, series.placement, expected, chances)
+        prediction, probability = (reconstruction.laid_out_like(pcs, series, one) for one in both)
+        return Prediction(prediction, probability.transpose(CATEGORY, ...))
+
+    def to_groups(self) -> Groups:
+        joined = Outlook(*map(np.concatenate, zip(*self.outlooks, strict=True)))
+        leads = np.repeat(self.leads, len(self.outlooks[0].seasons))
+        labels = xr.Variable("tercile_group", leads, {"long_name": "lead of the forecast"})
+        target = layout.with_variables(_with_outlook(self.target, joined), {"tercile_lead": labels})
+        attrs = {"long_name": "propagator of the predictor's PCs over each lead"}
+        propagator = xr.Variable(("horizon", "to_pc", "from_pc"), self.propagators, attrs)
+        return {
+            "predictor": self.predictor.to_dataset(),
+            "target": target,
+            "dynamics": xr.Dataset({"propagator": propagator}),
+        }
+
+    @classmethod
+    def from_groups(cls, groups: Groups, restore: Restore, leads: list[int]) -> InverseModel:
+        target = restore(groups["target"])
+        seasons, odds = _read_outlook(target, groups["target"])
+        by_lead = [groups["target"]["tercile_lead"].values == lead for lead in leads]
+        outlooks = [Outlook(seasons[own], odds[own]) for own in by_lead]
+        propagators = groups["dynamics"]["propagator"].values
+        return cls(restore(groups["predictor"]), target, leads, propagators, outlooks)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Skill:
@@ -102,7 +188,7 @@ class Skill:
     counts: xr.Dataset
     _title: str
     _facts: dict[str, str]
-    _model: Model | None = None
+    _model: Model | InverseModel | None = None
     _persistence: Persistence | None = None
 
     _kind: ClassVar[str] = "skill"
@@ -167,6 +253,7 @@ class Skill:
 
         Returns:
             `prediction`, in the target's units with its climatology and trend, and `probability`.
+            An inverse model's lie over `init` and `lead`, with `valid_time`, as its `forecast`.
 
         Examples:
             >>> import eofx
@@ -177,17 +264,9 @@ class Skill:
         """
         if self._model is None:
             raise NotApplicableError(
-                "This hindcast holds no regression. Forecast with the model that was validated."
+                "This hindcast was saved without its model. Run cross_validate again."
             )
-        predictor, target, lag, outlook = self._model
-        fit = decomposition_of(target)
-        samples = later_samples(decomposition_of(predictor), fit, lag, field, max_memory, copies=8)
-        pcs = record_pcs(predictor, field, from_anomalies, missing, max_memory)
-        expected = pcs.values.reshape(len(samples), -1).astype(fit.loadings.dtype) @ fit.loadings
-        probability = _probabilities(expected, samples, outlook)
-        values = fit.preprocessor.at(samples).inverse(expected, dict(fit.preprocessor.parameters))
-        both = labelled_forecast(fit.space, samples, values, probability)
-        return Prediction(*(with_steps_of(field, samples, one) for one in both))
+        return self._model.predict(field, from_anomalies, missing, max_memory)
 
     @takes_style
     def plot(self, *, title: str | None = None, **style: Unpack[StyleOptions]) -> Figure:
@@ -252,13 +331,13 @@ class Skill:
             "variables": list(variables),
             "is_dataset": is_dataset,
             "has_persistence": self._persistence is not None,
-            "lag": None if self._model is None else self._model.lag,
+            "lag": self._model.lag if isinstance(self._model, Model) else None,
+            "leads": self._model.leads if isinstance(self._model, InverseModel) else None,
         }
         root = xr.Dataset(arrays, attrs={_DESCRIPTION: json.dumps(description)})
         groups = {"/": protocol.described(root, self._summary()), "folds": self.counts}
         if self._model is not None:
-            groups["predictor"] = self._model.predictor.to_dataset()
-            groups["target"] = _with_outlook(self._model.target, self._model.outlook)
+            groups |= self._model.to_groups()
         return groups
 
     @classmethod
@@ -278,11 +357,11 @@ class Skill:
         persistence = None
         if description.get("has_persistence"):
             persistence = Persistence(*map(read, _OF_PERSISTENCE))
-        model = None
+        model: Model | InverseModel | None = None
         if description["lag"] is not None:
-            target = restore(groups["target"])
-            outlook = _read_outlook(target, groups["target"])
-            model = Model(restore(groups["predictor"]), target, description["lag"], outlook)
+            model = Model.from_groups(groups, restore, description["lag"])
+        elif description.get("leads"):
+            model = InverseModel.from_groups(groups, restore, description["leads"])
         title = description["title"]
         return cls(scores, groups["folds"], title, description["facts"], model, persistence)
 
@@ -324,10 +403,45 @@ def labelled_forecast(
     )
 
 
-def _probabilities(expected: np.ndarray, samples: Samples, outlook: Outlook) -> np.ndarray:
-    seasons = skill.seasons_of(samples)
+def _response(fit: Decomposition, series: np.ndarray) -> np.ndarray:
+    """The scaled anomalies that the target is expected to have."""
+    return series.astype(fit.loadings.dtype) @ fit.loadings
+
+
+def _in_own_units(
+    fit: Decomposition, placement: Placement, expected: np.ndarray, probability: np.ndarray
+) -> Prediction:
+    preprocessor = fit.preprocessor.without_ensemble_mean()  # which cannot be put back
+    values = placement.pipeline(preprocessor).inverse(expected, dict(preprocessor.parameters))
+    return labelled_forecast(fit.space, placement.samples, values, probability)
+
+
+def _check_can_place(fit: Decomposition, pcs: xr.DataArray) -> None:
+    if fit.preprocessor.depends_on_dates and roles.VALID_TIME not in pcs.coords:
+        raise InputError(
+            "A forecast takes the climatology and trend of its valid time, which needs dates. "
+            "Assign them to the field, and to the record that is fitted."
+        )
+
+
+def _within_seasons(fit: Decomposition, pcs: xr.DataArray, outlook: Outlook) -> xr.DataArray:
+    """A model of winters has no terciles for a lead that ends in spring, so that is missing."""
+    placement = place_series(fit.preprocessor, pcs.isel(mode=0, drop=True))
+    is_known = np.isin(_seasons(placement, outlook), outlook.seasons)
+    if is_known.all() or not is_known.any():  # the latter is refused with the probabilities
+        return pcs
+    samples = placement.samples
+    return pcs.where(xr.DataArray(is_known.reshape(samples.shape), dims=samples.dims))
+
+
+def _seasons(placement: Placement, outlook: Outlook) -> np.ndarray:
+    """Of each row, as the outlook numbers them."""
     if not outlook.seasons.any():
-        seasons = np.zeros_like(seasons)
+        return np.zeros(len(placement.period_of), dtype=int)
+    return skill.seasons_of(placement.periods)[placement.period_of]
+
+
+def _probabilities(expected: np.ndarray, seasons: np.ndarray, outlook: Outlook) -> np.ndarray:
     unknown = np.setdiff1d(seasons, outlook.seasons)
     if unknown.size:
         raise InputError(

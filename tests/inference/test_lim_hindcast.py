@@ -59,7 +59,8 @@ def test_each_fold_is_a_whole_analysis_of_the_other_years(tmp_path):
     loaded = eofx.load(tmp_path / "skill.nc")
     assert repr(loaded) == repr(skill)
     xr.testing.assert_identical(loaded.persistence.rmse, skill.persistence.rmse)
-    assert box.plot().axes
+    titles = [ax.get_title() for ax in box.plot().axes]
+    assert titles == ["(a) Correlation", "(b) RMSE", "(c) RPSS"]
     plt.close("all")
 
 
@@ -117,8 +118,70 @@ def test_refusals():
         lim.cross_validate(FIELD, [3, 12], leave_out=1)
     with pytest.raises(eofx.InputError, match=r"months \[11, 12\] too"):
         lim.cross_validate(FIELD, target=FIELD[:, 0, 0].where(FIELD.time.dt.month < 11))
-    with pytest.raises(eofx.InputError, match="For the target"):
-        lim.cross_validate(FIELD, target=FIELD[:, 0, 0].eof.anomalies(season="DJF"))
+
+
+def test_a_seasonal_target_is_sent_to_the_regression_on_pcs():
+    modes = FIELD.eof.fit(3, detrend=True)
+    winters = FIELD[:, 2, 2].eof.anomalies(season="DJF")
+    with pytest.raises(eofx.InputError, match=r"For the target.*monthly ones.*modes\.cross_val"):
+        modes.lim().cross_validate(FIELD, target=winters)
+    assert modes.cross_validate(FIELD, winters, lag=0, block=5).correlation > 0.5
+
+
+@pytest.mark.parametrize(
+    ("options", "is_series"),
+    [({"detrend": True}, False), ({"standardize": "monthly", "months": "ONDJFM"}, True)],
+    ids=["field", "series of scaled winters"],
+)
+def test_a_new_forecast_is_that_of_the_fold_with_the_same_years(options, is_series, tmp_path):
+    def hindcast(field):
+        target = field.eof.area_mean(**BOX) if is_series else None
+        lim = field.eof.fit(3, **options).lim()
+        return lim.cross_validate(field, [3, 1], target=target, block=5)
+
+    record = FIELD[9:-3] if is_series else FIELD  # of whole winters
+    whole = hindcast(record)
+    last = int(whole.counts.fold[-1])
+    split = np.flatnonzero(record.time.dt.year == last)[0] - 6 * is_series
+    hindcast(record[:split]).save(tmp_path / "skill.nc")
+    model = eofx.load(tmp_path / "skill.nc")
+    new = model.predict(record[split:])
+    assert new.probability.dims[:3] == ("category", "init", "lead")
+    for ours, theirs in zip(new, (whole.prediction, whole.probability), strict=True):
+        for lead in (3, 1):
+            own = ours.sel(lead=lead).swap_dims(init="valid_time")
+            held_out = theirs.sel(lead=lead, time=slice(record.time[split], None))
+            held_out = held_out.dropna("time", how="all")
+            assert held_out.time.size > 10
+            assert_allclose(own.sel(valid_time=held_out.time.values), held_out, atol=1e-6)
+
+    january = record[split:].sel(time=f"{last + 1}-01")[0]
+    for single, many in zip(model.predict(january), new, strict=True):
+        xr.testing.assert_allclose(single, many.sel(init=january.time.values))
+    assert bool(single.sel(lead=3).isnull().all()) == is_series  # April is no winter month
+
+
+def test_a_new_forecast_of_internal_variability_is_that_of_each_lead_alone():
+    runs = [as_field(ornstein_uhlenbeck(144, seed))[:, 2, :4] for seed in range(3)]
+    runs = xr.concat(runs, "member")
+    lim = runs.eof.fit(2, dim=("member", "time"), ensemble="internal").lim()
+    both, alone = (lim.cross_validate(runs, leads, block=4).predict(runs) for leads in ([1, 2], 2))
+    for ours, theirs in zip(both, alone, strict=True):
+        xr.testing.assert_allclose(ours.sel(lead=[2]), theirs)
+
+
+def test_what_a_new_forecast_refuses():
+    skill = FIELD.eof.fit(3, months="ONDJFM", detrend=True).lim().cross_validate(FIELD, 1, block=5)
+    with pytest.raises(
+        eofx.InputError, match=r"terciles for the months \[1, 2, 3, 10, 11, 12\] only"
+    ):
+        skill.predict(FIELD[14])
+    with pytest.raises(eofx.InputError, match="leads of its own"):
+        skill.predict(skill.prediction)
+    undated = FIELD.drop_vars("time")
+    skill = undated.eof.fit(3, dim="time", detrend=True).lim().cross_validate(undated, block=60)
+    with pytest.raises(eofx.InputError, match="needs dates"):
+        skill.predict(undated)
 
 
 def test_nino_34(shared):
@@ -147,6 +210,24 @@ def test_nino_34(shared):
     strict = lim.cross_validate(sst, 6, target=sst.eof.area_mean(**nino), block=10)
     assert strict.prediction.count() == 684
     assert strict.persistence.correlation[0] + 0.15 < strict.correlation[0] < 0.615
+
+
+def test_a_new_forecast_of_real_sst_is_that_of_numpy(shared):
+    sst = eofx.open(shared / "sst/cobe2_sst_monthly_global_2deg_1950-2009.nc")
+    sst = sst.sel(lat=slice(20, -20, 2), lon=slice(120, 290, 2)).load()
+    train = np.arange(720) < 564  # until 1996
+    skill = sst[train].eof.fit(3, detrend=True).lim().cross_validate(sst[train], [3, 6], block=12)
+    new = skill.predict(sst[~train])
+    for lead in (3, 6):
+        expected = by_hand(sst.fillna(0).astype(float), train, 1, lead)[0].reshape(sst.shape)
+        expected = np.where(sst.notnull(), expected, np.nan)[564 + lead :]
+        ours = new.prediction.sel(lead=lead)[:-lead]
+        assert (ours.valid_time.values == sst.time.values[564 + lead :]).all()
+        assert_allclose(ours, expected, atol=1e-3)
+
+    # By August 1997 the El Niño was under way.
+    november = new.probability.sel(init="1997-08", lead=3, category="above")
+    assert november.eof.area_mean(lat=(-5, 5), lon=(190, 240)) > 0.9
 
 
 def test_leads_between_lags_need_an_operator_of_the_model_but_not_of_each_fold():

@@ -68,6 +68,11 @@ def hindcast(left, right):
     return eofx.cca(left, right, n_pcs=2).cross_validate(left, right, block=6)
 
 
+def lim_hindcast(field):
+    years = field.assign_coords(time=xr.date_range("1950", periods=len(field), freq="YS"))
+    return eofx.fit(years, 2).lim().cross_validate(years, [1, 2], block=15)
+
+
 # The other frozen kinds are laid out as one of these.
 LAYOUTS = ["plain", "months", "season", "regressed", "table", "by", "pooled", "dataset"]
 LAYOUTS += ["varimax", "hilbert", "extended", "ppca", "robust", "mca"]
@@ -81,6 +86,7 @@ CASES = {name: FROZEN[name][0] for name in LAYOUTS} | {
     "regimes": lambda: eofx.fit(TAS, 3, months="DJF").regimes(2),
     "skill": lambda: hindcast(as_years(TAS), as_years(OTHER)),
     "skill_stations": lambda: hindcast(as_years(TAS), as_years(stations(range(12)))),
+    "skill_lim": lambda: lim_hindcast(TAS),
     "curvilinear": lambda: eofx.fit(curvilinear(), 2),
     "curvilinear_lags": lambda: eofx.extended(curvilinear(), 2, lags=2),
     "stations": lambda: eofx.fit(stations(f"é {i}" for i in range(12)), 2),

@@ -30,6 +30,7 @@ CHECKED = (
     "depth_unknown",
     "mca_grids",
     "skill",
+    "skill_lim",
     "pooled_season",
     "split",
     "stale",
