@@ -70,7 +70,7 @@ class Workspace:
             return
         needed = gigabytes(_rounded_up(self.n_shares * n_bytes / _HELD_SHARE))
         raise MemoryBudgetError(
-            f"{purpose} must be held in memory and needs a budget of {needed}, "
+            f"{purpose} must be held in memory, so the call needs a budget of {needed}, "
             f"but has {gigabytes(self.n_shares * self.budget())}. Raise ",
             argument("max_memory"),
             ", or take a smaller region, a season or a coarser grid.",
