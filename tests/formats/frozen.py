@@ -1,9 +1,10 @@
 """One small result of every kind, and the numbers that it gives.
 
-`python tests/formats/frozen.py FOLDER` saves them with the eofx at hand. Do that once for each
-format version, when it is released; `test_frozen.py` then holds every later eofx to those files.
+`python tests/formats/frozen.py FOLDER` saves, with the eofx at hand, the kinds that the folder
+lacks. Do that at each release; `test_frozen.py` then holds every later eofx to those files.
 """
 
+import contextlib
 import sys
 from pathlib import Path
 
@@ -49,6 +50,8 @@ def cases(inputs):
     wind = (tas + 1j * other.values).rename("wind")
     table = tas.isel(lat=0, drop=True).rename(lon="site").assign_coords(site=list("abcd"))
     series = other.mean(["lat", "lon"])
+    left, right = (field(inputs[name], "YS").eof.means_of("year") for name in ("months", "other"))
+    pooled = {"dim": ("member", "time")}
     return {
         "plain": (lambda: eofx.fit(tas, 3), tas),
         "months": (lambda: eofx.fit(model, 2, months="DJF", base_period=(1990, 1993)), model),
@@ -59,7 +62,7 @@ def cases(inputs):
         "gaps": (lambda: eofx.fit(gappy, 3), gappy),
         "table": (lambda: eofx.fit(table, 2, center=False), table),
         "by": (lambda: eofx.fit(runs, 2, by="member"), runs),
-        "pooled": (lambda: eofx.fit(runs, 2, dim=("member", "time")), runs),
+        "pooled": (lambda: eofx.fit(runs, 2, **pooled), runs),
         "dataset": (lambda: eofx.fit(both, 3), both),
         "complex": (lambda: eofx.fit(wind, 2), wind),
         "varimax": (lambda: eofx.fit(tas, 3).rotate(), tas),
@@ -80,11 +83,22 @@ def cases(inputs):
             lambda: eofx.fit(days, 2, months="JJA", lowpass="3 days", highpass="9 days"),
             days,
         ),
-        "separate": (lambda: eofx.fit(runs, 2, dim=("member", "time"), ensemble="separate"), runs),
+        "separate": (lambda: eofx.fit(runs, 2, ensemble="separate", **pooled), runs),
         "mca_varimax": (lambda: eofx.mca(tas, other, 2).rotate(), tas),
         "hilbert_mca": (lambda: eofx.hilbert_mca(tas, other, 2), tas),
         "calibration": (lambda: eofx.fit(tas, 2).calibrate(series, 2), tas),
+        "internal": (lambda: eofx.fit(runs, 2, ensemble="internal", **pooled), runs),
+        "persistent": (lambda: eofx.fit(tas, 3).persistent("3 months"), tas),
+        "lim": (lambda: eofx.fit(tas, 3, lowpass="6 months").lim(), tas),
+        "pops": (lambda: eofx.fit(tas, 3, lowpass="6 months").lim().pops, tas),
+        "regimes": (lambda: eofx.fit(tas, 3).regimes(2), tas),
+        "evaluation": (lambda: eofx.fit(tas, 2).evaluate({"one": model, "runs": runs}), tas),
+        "skill": (lambda: eofx.cca(left, right, 2, n_pcs=3).cross_validate(left, right), left),
     }
+
+
+def members(result, names):
+    return {name: getattr(result, name) for name in names.split()}
 
 
 def numbers_of(result, field):
@@ -103,13 +117,29 @@ def numbers_of(result, field):
         }
     elif isinstance(result, eofx.Calibration):
         found = {"coefficients": result.coefficients, **result.skill, **result.predict(field)}
+    elif isinstance(result, eofx.LinearInverseModel):
+        found = members(result, "lag n_pairs propagator operator noise_covariance")
+        found |= members(result.pops, "period decay_time patterns")
+        found |= {"forecast": result.forecast(field, [2]), "growth": result.growth([1, 2])}
+    elif isinstance(result, eofx.Regimes):
+        found = members(result, "labels centroids patterns frequency duration transitions")
+        found |= members(result, "explained n_modes") | {"assigned": result.assign(field)}
+    elif isinstance(result, eofx.Evaluation):
+        found = members(result, "pattern_correlation rms_difference amplitude_ratio match pattern")
+        found |= members(result, "variance_fraction spread_ratio observed sampling_range")
+        found |= result.series
+    elif isinstance(result, eofx.Skill):
+        found = members(result, "prediction probability category correlation rmse rpss n_modes")
+        found |= {f"new {name}": new for name, new in result.predict(field)._asdict().items()}
     else:
         names = ["patterns", "eofs", "pcs", "scores", "eigenvalues", "variance_fraction"]
         names += ["total_variance", "amplitude", "phase", "outliers"]
         names += ["noise_variance", "log_likelihood", "pc_uncertainty"]
+        names += ["ratio", "noise_threshold", "period", "decay_time"]
         found = {name: getattr(result, name) for name in names if hasattr(result, name)}
         found["projection"] = result.project(field)
-        found["reconstruction"] = result.reconstruct(anomalies=False)
+        with contextlib.suppress(eofx.InputError):  # internal modes lack the ensemble mean
+            found["reconstruction"] = result.reconstruct(anomalies=False)
         found["anomalies"] = result.reconstruct(1)
     return {
         name: np.asarray(value.to_dataarray() if isinstance(value, xr.Dataset) else value)
@@ -118,11 +148,14 @@ def numbers_of(result, field):
 
 
 def freeze(folder):
-    folder.mkdir()
-    inputs = make_inputs()
-    np.savez_compressed(folder / INPUTS, **inputs)
-    numbers = {}
-    for kind, (fit, field) in cases(inputs).items():
+    if not folder.exists():
+        folder.mkdir()
+        np.savez_compressed(folder / INPUTS, **make_inputs())
+        np.savez_compressed(folder / NUMBERS)
+    numbers = dict(np.load(folder / NUMBERS))
+    for kind, (fit, field) in cases(dict(np.load(folder / INPUTS))).items():
+        if (folder / f"{kind}.nc").exists():
+            continue
         result = fit()
         result.save(folder / f"{kind}.nc")
         numbers |= {f"{kind}/{name}": v for name, v in numbers_of(result, field).items()}
