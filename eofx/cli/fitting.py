@@ -7,20 +7,12 @@ from typing import Any
 import eofx
 from eofx.cli import arguments as arg
 from eofx.cli import inputs, parsing, tables
+from eofx.cli.field_flags import FieldFlags
 from eofx.errors import InputError
 
 
 @dataclass(frozen=True)
-class FitFlags:
-    var: arg.Var = None
-    sel: arg.Sel = None
-    years: arg.Years = None
-    means_of: arg.MeansOf = None
-    fill_value: arg.FillValue = None
-    max_memory: arg.MaxMemory = None
-    sites: arg.Sites = None
-    site: arg.Site = None
-    site_column: arg.SiteColumn = None
+class FitFlags(FieldFlags):
     months: arg.Months = None
     season: arg.Season = None
     dim: arg.Dim = None
@@ -39,11 +31,6 @@ class FitFlags:
     detrend_series: arg.DetrendSeries = None
     column: arg.Column = None
     index_season: arg.IndexSeason = None
-    missing: arg.Missing = None
-    dayfirst: arg.Dayfirst = None
-    decimal: arg.Decimal = None
-    calendar: arg.Calendar = None
-    encoding: arg.Encoding = None
     lowpass: arg.Lowpass = None
     highpass: arg.Highpass = None
     standardize: arg.Standardize = False
@@ -69,8 +56,7 @@ class FitFlags:
         count = parsing.count_or_fraction(n_modes)
         options = self._options()
         options["by"] = by
-        text = (self.missing, self.dayfirst, self.decimal, self.calendar, self.encoding)
-        reading = inputs.index_options(self.column, self.index_season, *text)
+        reading = self.reading(self.column, self.index_season)
         if self.detrend_series:
             options["detrend"] = eofx.read_index(self.detrend_series, **reading)
         else:

@@ -8,13 +8,13 @@ import numpy as np
 
 from eofx.coords.labels import Samples
 from eofx.inference.record import shared_by_members
+from eofx.linalg import symmetric
 from eofx.stats.lattice import Lattice
 
 _TREND_DEGREE = 3
 _HIGHEST_ORDER = 8
 _N_REFITS = 10
 _ROWS_PER_TERM = 3  # at least, in a regression or a covariance
-_FAINT = 1e-12  # of the largest eigenvalue
 
 
 class _Autoregression(NamedTuple):
@@ -52,7 +52,7 @@ class Cloud(NamedTuple):
         departures = _without(terms, present)
         mean = present - departures
         parts = [_parts(departures[rows], lattice.step[rows]) for rows in seasons]
-        roots = [[_power(part.T @ part, 0.5) for part in own] for own in parts]
+        roots = [[symmetric.power(part.T @ part, 0.5) for part in own] for own in parts]
         shared = shared_by_members(departures, lattice.step).clip(0, 1)
 
         def cloud_of(model: _Autoregression) -> Cloud:
@@ -133,7 +133,7 @@ def _parts(series: np.ndarray, step: np.ndarray) -> list[np.ndarray]:
 
 def _matched(series: np.ndarray, root: np.ndarray) -> np.ndarray:
     """With the sums of products whose root is given."""
-    return series @ (_power(series.T @ series, -0.5) @ root)
+    return series @ (symmetric.power(series.T @ series, -0.5) @ root)
 
 
 def _terms(
@@ -196,11 +196,4 @@ def _response(model: _Autoregression, length: int) -> np.ndarray:
     """By frequency, a draw needs no spin-up and cannot grow without bound."""
     polynomial = np.concatenate([np.eye(len(model.noise))[None], -model.coefficients])
     transfer = np.fft.rfft(polynomial, length, axis=0)
-    return np.linalg.inv(transfer).mT @ _power(model.noise, 0.5)
-
-
-def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
-    """Of a symmetric matrix, whose null space stays null."""
-    values, vectors = np.linalg.eigh(matrix)
-    kept = values > _FAINT * values[-1]
-    return vectors[:, kept] * values[kept] ** exponent @ vectors[:, kept].T
+    return np.linalg.inv(transfer).mT @ symmetric.power(model.noise, 0.5)

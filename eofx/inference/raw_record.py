@@ -62,7 +62,7 @@ def selection_like(
     sampling, samples = choose_samples(steps, options.months, options.season, options.years)
     selection = replace(conformed, options=options, steps=steps, sampling=sampling, samples=samples)
     weights = fit.weights
-    return selection, RawWeights(weights.values, weights.used, weights.description)
+    return selection, weights.as_raw()
 
 
 def check_steps_like(fit: Decomposition, selection: Selection) -> None:

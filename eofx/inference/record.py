@@ -20,7 +20,6 @@ from eofx.preprocess.data_matrix import DataMatrix, read_anomalies
 from eofx.preprocess.internal import EnsembleMean
 from eofx.preprocess.preprocessor import Anomalies, Pipeline
 from eofx.preprocess.select import Rows, in_years
-from eofx.preprocess.weights import RawWeights
 from eofx.results.decomposition import Decomposition
 
 T = TypeVar("T")
@@ -139,7 +138,7 @@ def fitted_record(
             n_bytes = (_COPIES * fit.n_modes + _OTHER_MAPS) * fit.loadings[0].nbytes
             needs = {**needs, "The patterns of the resamples": work.need_of_maps(n_bytes)}
         work.require_each(needs)
-        weights = RawWeights(fit.weights.values, used, fit.weights.description)
+        weights = fit.weights.as_raw()
         anomalies, _ = read_anomalies(selection, rows, weights, work, preprocessor.apply)
         valid = np.flatnonzero(fit.valid)
         gaps = _packed_gaps(anomalies, valid, used)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eofx.errors import InputError, argument
+from eofx.linalg.symmetric import power
 
 _PAIRS_PER_MODE = 2  # with fewer, the regression is little but noise
 _SINGULAR = 1e-10  # of the largest eigenvalue of a covariance matrix
@@ -167,7 +168,7 @@ class Simulator(NamedTuple):
         from scipy.linalg import solve_discrete_lyapunov
 
         stationary = solve_discrete_lyapunov(propagator, innovation)
-        return cls(propagator, _square_root(innovation), _square_root(stationary))
+        return cls(propagator, power(innovation, 0.5), power(stationary, 0.5))
 
     def without(self, bias: np.ndarray) -> Simulator:
         """With as much of a bias taken from the propagator as leaves it stable (Kilian 1998)."""
@@ -256,9 +257,3 @@ def _nyquist_error(eigenvalues: np.ndarray, lag: int) -> InputError:
         "lag, and changes sign within it (the Nyquist problem). So the model has no operator or "
         f"noise covariance, and holds only at whole multiples of the lag. {fix}"
     )
-
-
-def _square_root(covariance: np.ndarray) -> np.ndarray:
-    """The symmetric one, which does not depend on the signs that LAPACK gives its vectors."""
-    variances, axes = np.linalg.eigh(covariance)
-    return axes * np.sqrt(variances.clip(0)) @ axes.T

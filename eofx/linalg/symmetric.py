@@ -1,4 +1,4 @@
-"""Symmetric matrices, held as their distinct entries."""
+"""Symmetric matrices: their distinct entries, and their powers."""
 
 from __future__ import annotations
 
@@ -11,3 +11,10 @@ def symmetric_entries(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     square = np.empty((size, size), dtype=int)
     square[i, j] = square[j, i] = np.arange(len(i))
     return i, j, square
+
+
+def power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+    """Itself symmetric, so that LAPACK's signs do not matter. A null space stays null."""
+    values, vectors = np.linalg.eigh(matrix)
+    kept = values > 1e-12 * values[-1]
+    return vectors[:, kept] * values[kept] ** exponent @ vectors[:, kept].T

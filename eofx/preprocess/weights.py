@@ -41,6 +41,10 @@ class CellWeights(NamedTuple):
     used: np.ndarray  # a cell of weight 0, such as a pole, may be used: it has a pattern
     description: str
 
+    def as_raw(self) -> RawWeights:
+        """For data that are to be weighted as the fitted ones were."""
+        return RawWeights(self.values, self.used, self.description)
+
     def take(self, cells: np.ndarray) -> CellWeights:
         return CellWeights(self.values[cells], self.used[cells], self.description)
 
