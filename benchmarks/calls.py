@@ -299,7 +299,7 @@ def command(*arguments):
     """In this process, so without the second or so that Python takes to start."""
     arguments = [str(argument) for argument in arguments]
     with contextlib.redirect_stdout(io.StringIO()):
-        if eofx.cli.main(arguments):
+        if eofx.cli.main([*arguments, "--force"]):
             raise RuntimeError(f"eofx {shlex.join(arguments)} failed")
 
 
