@@ -34,6 +34,8 @@ from eofx.results.modes import Modes
 MAX_STEPS = 2000
 _TOLERANCE = 1e-4
 _RELAXATION = 1.6
+_EARLY_STEPS = 200
+_ROUNDING = 1e-8  # of a Gram matrix in single precision, relative to its trace
 _BYTES_PER_VALUE = 100  # held at the peak
 _ABSURD = 100  # typical deviations; values beyond this have no say in the fit
 _THRESHOLD = 10.0  # the default, at which the fences stand where the data put them
@@ -260,18 +262,21 @@ def _pursue(values: np.ndarray, fixed: np.ndarray, penalty: float) -> tuple[np.n
     from scipy.linalg import orth
 
     fixed = orth(fixed)
+    values = np.ascontiguousarray(values)  # as the products are: sums across layouts are slow
     gaps = np.isnan(values)
     values = np.where(gaps, 0, values)
     cut = 0.5
     state = np.zeros_like(values)  # S, plus the multiplier, which is what lies within the cut
     sparse = np.zeros_like(values)
     multiplier = np.zeros_like(values)
+    precision: type = np.float32
     for count in counted("Finding outliers", range(1, MAX_STEPS + 1)):
         target = values + multiplier
         target -= sparse
         target -= fixed @ (fixed.T @ target)
+        target = target.astype(precision, copy=False)
         target = _clip_singular_values(target, cut / penalty)  # what L and B leave
-        target -= multiplier  # values - fixed @ B - L - S
+        target = target - multiplier  # values - fixed @ B - L - S
         state += _RELAXATION * target
         multiplier = state.clip(-cut, cut)
         multiplier[gaps] = 0
@@ -280,24 +285,31 @@ def _pursue(values: np.ndarray, fixed: np.ndarray, penalty: float) -> tuple[np.n
 
         primal = np.linalg.norm(target) / values.size**0.5
         dual = np.linalg.norm(sparse - previous) / values.size**0.5 / cut
-        if max(primal, dual) <= _TOLERANCE:
+        residual = max(primal, dual)
+        if residual <= _TOLERANCE and precision is float:
             return values - sparse, count
+        # Single precision serves until its rounding could show, and never for the last steps.
+        rounding = _ROUNDING * values.size * (penalty / cut) ** 2
+        if residual <= max(rounding, 1.2 * _TOLERANCE) or count >= _EARLY_STEPS:
+            precision = float
         # Keep the two residuals alike, early on; a cut that kept changing might never converge.
         unbalanced = not 1 / 3 < primal / max(dual, 1e-300) < 3
-        if unbalanced and count % 5 == 0 and count <= 200:
+        if unbalanced and count % 5 == 0 and count <= _EARLY_STEPS:
             factor = 0.5 if primal > dual else 2
             cut *= factor
             multiplier *= factor
             state = sparse + multiplier
     raise ConvergenceError(
-        f"Principal component pursuit reached a residual of {max(primal, dual):.1e}, not "
+        f"Principal component pursuit reached a residual of {residual:.1e}, not "
         f"{_TOLERANCE:.0e}, in {MAX_STEPS} iterations. Try standardize=True, or another penalty=."
     )
 
 
 def _clip_singular_values(values: np.ndarray, most: float) -> np.ndarray:
     """From the Gram matrix of the shorter side, which is several times faster than an SVD."""
-    if len(values) > values.shape[1]:
-        return _clip_singular_values(values.T, most).T
-    squares, vectors = np.linalg.eigh(values @ values.T)
-    return (vectors * (most / np.sqrt(squares.clip(most**2)))) @ vectors.T @ values
+    is_tall = len(values) > values.shape[1]
+    short = values.T if is_tall else values
+    squares, vectors = np.linalg.eigh(short @ short.T)
+    roots = vectors * (most**2 / squares.clip(most**2)) ** 0.25
+    shrinking = roots @ roots.T
+    return values @ shrinking if is_tall else shrinking @ values
