@@ -210,10 +210,10 @@ def _other_field(test: str, reason: str) -> InputError:
     )
 
 
-def eigenpairs(gram: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+def eigenpairs(gram: np.ndarray, k: int, tolerance: float = 1e-5) -> tuple[np.ndarray, np.ndarray]:
     """The `k` largest eigenvalues, or all if there are fewer, and their vectors as rows."""
     start = np.random.default_rng(0).random((k + 5, len(gram))) - 0.5
-    vectors = leading_eigenvectors(gram, start, k, 1e-5)[:k]
+    vectors = leading_eigenvectors(gram, start, k, tolerance)[:k]
     vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     return np.vecdot(vectors @ gram, vectors).clip(0), vectors
 

@@ -18,6 +18,7 @@ from eofx.stats.autocorrelation import lag_one
 
 _LABEL = "Fitting the null"
 _SERIES_AT_A_TIME = 1024
+_RESIDUAL = 1e-3  # of an eigenvector; the error of its value goes as the square
 _FEWEST_PER_MONTH = 5  # samples, to estimate a calendar month's amplitude from
 
 
@@ -65,7 +66,7 @@ def independent(record: Record, fractions: np.ndarray, red: bool) -> Null:
                 work.check_running()
                 raw = noise.draw(random, own) * survey.amplitude
                 values, _ = record.steps.fit(with_gaps(raw, record.gaps[:, cells[own]]))
-                squares, autocorrelation[own] = _moments(values, record.contiguous)
+                squares, autocorrelation[own] = _moments(values, record.contiguous, np.float32)
                 scales = np.sqrt(shares[own] / squares).astype(values.dtype)
                 yield closed(record, values) * scales
 
@@ -152,17 +153,17 @@ def survey_of(record: Record, cells: np.ndarray) -> Survey:
     return Survey(squares, autocorrelation, column, found["shared"][cells])
 
 
-def _moments(values: np.ndarray, contiguous: np.ndarray) -> np.ndarray:
+def _moments(values: np.ndarray, contiguous: np.ndarray, precision: type = float) -> np.ndarray:
     """The sum of squares and the lag-1 autocorrelation of each column, about its own mean.
 
-    Gaps count as if they varied like the values present.
+    Gaps count as if they varied like the values present. Single `precision` suits values near 1.
     """
     mean = values.mean(axis=0, dtype=float)
     if np.isnan(mean).any():
         centred = values - np.nanmean(values, axis=0, dtype=float)
         squares = sum_of_squares(_zeroed(centred, center=False))
     else:
-        centred = values - mean
+        centred = values - mean.astype(precision)
         squares = sum_of_squares(centred)
     return np.array([squares, lag_one(centred, contiguous)])
 
@@ -188,5 +189,5 @@ def leading_fractions(gram: np.ndarray, k: int) -> np.ndarray:
     if len(gram) <= 500:  # all values without their vectors then cost less than a few with
         values = np.linalg.eigvalsh(gram)[::-1][:k]
     else:
-        values, _ = eigenpairs(gram, k)
+        values, _ = eigenpairs(gram, k, _RESIDUAL)
     return np.pad(values / np.trace(gram), (0, k - len(values)))
