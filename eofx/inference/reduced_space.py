@@ -16,6 +16,7 @@ from eofx.inference.report import ranks
 from eofx.linalg.svd import truncated_svd
 
 _SPARE_MODES = 3  # beyond those kept, with which the last ones may change places
+_SPARE_VECTORS = 11  # beyond those again, which speed up the solver
 _WORTH_SKETCHING = 400  # rows and cells
 _PCS_PER_MODE = 4
 _FEWEST_MIXTURES = 32
@@ -36,6 +37,16 @@ def n_solved(record: Record) -> int:
 def n_bytes(pieces: Pieces) -> int:
     """Of one refit."""
     return _BYTES_PER_VALUE * sum(part.size for part, _ in pieces)
+
+
+def guess_of(record: Record) -> np.ndarray | None:
+    """The record's own PCs, which are nearly those of a resample; None if that saves too little."""
+    size = min(len(record.rows), int(np.count_nonzero(record.weights)))
+    count = n_solved(record) + _SPARE_VECTORS
+    if size < max(_WORTH_SKETCHING, 10 * count):
+        return None
+    total = float(record.weights @ record.squares)
+    return truncated_svd(record.matrix, record.weights, count, total).u[record.rows]
 
 
 def pieces_of(record: Record, rescaled: bool) -> Pieces | None:

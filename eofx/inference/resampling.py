@@ -20,7 +20,7 @@ from eofx.blocks.matrix import (
 from eofx.inference import reduced_space
 from eofx.inference.record import Record, eigenpairs
 from eofx.inference.report import ranks
-from eofx.linalg.svd import truncated_svd
+from eofx.linalg.svd import rough_svd, truncated_svd
 from eofx.preprocess.preprocessor import Pipeline
 from eofx.preprocess.steps import Baseline, Centre, Scale
 from eofx.preprocess.weights import balanced
@@ -85,11 +85,15 @@ class Refitter:
 
     record: Record
     pieces: reduced_space.Pieces | None = None  # None for all cells
+    guess: np.ndarray | None = None  # (rows, vectors): PCs from which to start, on all cells
 
     @classmethod
     def reduced(cls, record: Record, rescaled: bool = False) -> Refitter:
         """`rescaled` says that each cell gets a new scale in each resample."""
-        return cls(record, reduced_space.pieces_of(record, rescaled))
+        pieces = reduced_space.pieces_of(record, rescaled)
+        if rescaled and pieces is None:
+            return cls(record, guess=reduced_space.guess_of(record))
+        return cls(record, pieces)
 
     @property
     def n_bytes(self) -> int | None:
@@ -153,6 +157,9 @@ class Refitter:
         squares = np.nan_to_num(sweep(matrix, measure, label="Refit").by_column["squares"])
         weights = balanced(record.weights, squares / resample.divisor, record.fit.space)
         total = float(weights @ squares)
+        if self.guess is not None:
+            guess = self.guess[resample.distinct].T * np.sqrt(resample.counts)
+            return *rough_svd(matrix, weights, k, total, guess), total
         svd = truncated_svd(matrix, weights, min(k, n_rows, int(np.count_nonzero(weights))), total)
         return svd.squares, svd.u.T, total
 

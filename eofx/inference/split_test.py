@@ -63,7 +63,7 @@ def split_test(
     fit = decomposition_of(self)
     with fitted_record(fit, field, "split_test", max_memory, resamples=True) as record:
         n_rows = len(record.rows)
-        blocks, length = blocks_of(record, block, np.ones(n_rows, dtype=bool))
+        blocks, length = blocks_of(record, block, np.ones(n_rows, dtype=bool), n_parts=2)
         step = record.rows % fit.samples.n_steps
         early = np.bincount(blocks, step) / np.bincount(blocks) <= np.median(step)
         if early.all():

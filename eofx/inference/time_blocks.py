@@ -23,10 +23,11 @@ class Blocks(NamedTuple):
     length: int  # the steps of time that one spans
 
 
-def blocks_of(record: Record, length: int | None, base: np.ndarray) -> Blocks:
+def blocks_of(record: Record, length: int | None, base: np.ndarray, n_parts: int = 1) -> Blocks:
     """Cut the record into blocks of time, and also at the ends of the base period.
 
     Each member has its own blocks, unless the members share a signal: then a block holds them all.
+    Where the default block would hold a whole member, that is cut into `n_parts`.
     """
     samples = record.fit.samples
     together = _members_share_a_signal(record)
@@ -38,6 +39,8 @@ def blocks_of(record: Record, length: int | None, base: np.ndarray) -> Blocks:
         has_years = samples.timeline is not None and 0 < step < 0.9
         steps_per_year = round(1 / step) if has_years else 1
         length = _default_length(record, steps_per_year, (elapsed[-1] + 1) * n_records)
+        if n_parts > 1 and length > elapsed[-1]:
+            length = int(np.ceil((elapsed[-1] + 1) / n_parts))
     length = validation.count("block", length)
 
     # Counted from the end of the longest gap, a year holds one whole winter.

@@ -50,6 +50,8 @@ TOLERANCE = {4: 1e-4, 8: 1e-6}  # by the bytes of a real number
 GRAM_BYTES = 48  # for each element of a Gram matrix that is formed and solved: six doubles
 
 _STEEP = 1e-4  # single precision cannot resolve eigenvalues this far below the first
+_ROUGH_TOLERANCE = 2e-3
+_ROUGH_PASSES = 30
 _FEW_VALUES = 10**6  # up to here double precision is nearly free
 _FEW_COLUMNS = 256  # so few cannot average out the rounding of single precision
 
@@ -92,6 +94,23 @@ def truncated_svd(matrix: Matrix, weights: np.ndarray, k: int, total: float) -> 
         residual=residual,
         passes=passes + 1,
     )
+
+
+def rough_svd(
+    matrix: Matrix, weights: np.ndarray, k: int, total: float, guess: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`squares` and `u.T` to a few digits, from more than `k` rows that nearly span the latter.
+
+    That is enough for a resample, and takes a third of the passes.
+    """
+    operator = _SampleGram(matrix, np.nan_to_num(weights) / total, matrix.dtype)
+    for ritz in islice(lanczos(operator.apply, guess), _ROUGH_PASSES):
+        if ritz.values[k - 1] < _STEEP * ritz.values[0]:
+            break
+        if _relative_residual(ritz, k, 0) <= _ROUGH_TOLERANCE:
+            return ritz.values[:k] * total, orthonormal(ritz.vectors()[:k])
+    svd = truncated_svd(matrix, weights, k, total)
+    return svd.squares, svd.u.T
 
 
 def _precision(matrix: Matrix) -> np.dtype:

@@ -325,6 +325,31 @@ def test_a_sketch_gives_the_intervals_of_all_cells(shared, monkeypatch):
         assert 1e-6 < abs(ratio - 1).mean() < 0.02
 
 
+def test_standardised_resamples_that_start_from_the_fit_give_the_same_intervals(
+    shared, monkeypatch
+):
+    slp = eofx.open(shared / "reanalysis/ncep_slp_monthly_20N-90N_1948-2025.nc")
+    slp = slp[:480, ::2, ::4].load()
+    modes = slp.eof.fit(4, standardize=True)
+    started = modes.bootstrap(slp, n_draws=39)
+    monkeypatch.setattr(reduced_space, "guess_of", lambda record: None)
+    exact = modes.bootstrap(slp, n_draws=39)
+    for name in ("eigenvalue", "variance_fraction", "pattern"):
+        ratio = (started[f"{name}_upper"] - exact[name]) / (exact[f"{name}_upper"] - exact[name])
+        assert 0 < abs(ratio - 1).max() < 0.005
+
+
+def test_members_are_split_in_time_though_their_memory_asks_for_longer_blocks(monkeypatch):
+    field = oracle.field(60, np.linspace(0, 90, 3), np.linspace(0, 300, 4))
+    noise = np.random.default_rng(0).standard_normal((12, *field.shape))
+    runs = field.expand_dims(member=12).copy(data=noise)
+    modes = runs.eof.fit(2, dim=("member", "time"))
+    monkeypatch.setattr(time_blocks, "_default_length", lambda *_: 72)
+    found = modes.split_test(runs, n_draws=39)
+    assert found.block == 30
+    assert found.equals(modes.split_test(runs, n_draws=39, block=30))
+
+
 def test_isotropic_surrogates_need_not_draw_their_smallest_patterns_anew(shared, monkeypatch):
     slp = eofx.open(shared / "reanalysis/ncep_slp_monthly_20N-90N_1948-2025.nc")
     slp = slp[:240, ::3, ::8].load()
