@@ -249,7 +249,7 @@ def take_columns(matrix: Matrix, wanted: np.ndarray) -> np.ndarray:
 
     taken = np.empty((matrix.n_rows, len(wanted)), matrix.dtype)
     for result in matrix.panels.run(kernel, _arguments(matrix, [destinations])):
-        taken[:, result.by_column["destination"]] = result.by_column["values"]
+        taken[:, as_slice(result.by_column["destination"])] = result.by_column["values"]
     return taken
 
 

@@ -238,7 +238,8 @@ _ACCELERATION = 0.6  # Lanczos speeds up, and needs this share of the passes tha
 _ROUNDING = 8  # machine epsilons of the first eigenvalue that rounding leaves in any residual
 _SMALL_GRAM = 500  # rows of a Gram matrix for which there is always room
 _VECTOR_WIDTH = 8  # BLAS is fastest on multiples of so many vectors
-_THINNING = 7  # the start comes from every seventh cell
+_THINNING = 7  # the start comes from every seventh cell, or from fewer if those are enough
+_ENOUGH_CELLS = 2000
 _THINNED_PASSES = 3
 _NOISE_IN_START = 0.01
 _WORTH_THINNING = 2**23  # bytes of a matrix
@@ -312,7 +313,8 @@ def _is_worth_thinning(matrix: Matrix) -> bool:
 def _start_from_some_cells(operator: _Gram, start: np.ndarray) -> np.ndarray:
     """Fields are smooth, so the modes of a part of their cells are nearly those of all."""
     matrix = operator.matrix
-    cells = matrix.held[::_THINNING]
+    stride = max(_THINNING, len(matrix.held) // _ENOUGH_CELLS)
+    cells = matrix.held[:: stride | 1]  # an odd stride seldom keeps to the same meridians
     thinned = from_array(take_columns(matrix, cells), matrix.work)
     weights = operator.weights[cells]
     if not weights.any():
