@@ -107,8 +107,6 @@ def prepare_record(
 
         return Prepared(selection, own_rows, samples, own_steps)
 
-    if options.anomalies:
-        selection = selection.of_anomalies()
     if options.uses_fitted and not options.anomalies and _lacks_cycle_within(fitted, samples):
         steps = _within_season(fitted, selection, rows)
     else:
@@ -134,8 +132,6 @@ def prepare_forecast(
             pipeline = Pipeline((applying, *scaling.steps))
             learned = _learned_drift(hindcast, learning, options.max_memory)
             steps = Steps(pipeline, {**fitted.parameters, **learned}, pipeline)
-    if options.anomalies:
-        selection = selection.of_anomalies()
     steps = steps._replace(pipeline=Pipeline((forecast.average, *steps.pipeline.steps)))
     return Prepared(selection, forecast.rows, placement.samples, lambda raw: steps)
 

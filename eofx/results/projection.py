@@ -65,6 +65,8 @@ class NewData:
         The anomalies are scaled and centred, with zeros in their gaps, which may be None.
         """
         selection = self.prepared.selection
+        if self.options.anomalies:
+            selection = selection.of_anomalies()
         with workspace(self.options.max_memory) as work:
             raw = selection.read(self.prepared.rows, work)
             found = self._sweep(raw, self.prepared.steps(raw), kernel, by_cell)
