@@ -71,8 +71,9 @@ def cross_validation_case(spec, standardize):
     contenders = {
         "eofx": lambda fields: with_eofx(fields, standardize),
         "xeofs in a loop": lambda fields: loop_over_xeofs(fields, standardize),
-        "with the errors too": lambda fields: loop_over_xeofs(fields, standardize, True),
     }
+    if spec.nbytes < 10**6:  # or it would outlast the cap
+        contenders["with the errors too"] = lambda both: loop_over_xeofs(both, standardize, True)
     return Case(title, yearly_halves(spec), contenders, spec.nbytes)
 
 

@@ -204,6 +204,7 @@ def cluster():
         yield cluster
 
 
+@pytest.mark.slow
 def test_on_a_cluster_only_thin_matrices_travel(cluster, da, expected, monkeypatch):
     from distributed import Client
     from distributed.sizeof import safe_sizeof

@@ -129,6 +129,7 @@ def test_a_fit_inside_a_task_on_dasks_only_thread():
     np.testing.assert_allclose(found, field().eof.fit(2).eigenvalues)
 
 
+@pytest.mark.slow
 def test_a_fit_inside_a_task_on_a_clusters_only_thread(tmp_path):
     code = """
         from distributed import Client
@@ -147,6 +148,7 @@ def test_a_fit_inside_a_task_on_a_clusters_only_thread(tmp_path):
 
 
 @needs_fork
+@pytest.mark.slow
 def test_forked_pools_after_a_fit_and_while_others_run(tmp_path):
     code = """
         import multiprocessing

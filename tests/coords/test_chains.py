@@ -454,6 +454,7 @@ def test_random_chains_give_the_answer_of_numpy_or_refuse(tmp_path):
     assert min(count["right"] for count in counts.values()) >= 18
 
 
+@pytest.mark.slow
 def test_random_chains_on_real_pressures(shared, tmp_path):
     path = shared / "reanalysis/ncep_slp_monthly_20N-90N_1948-2025.nc"
     values = xr.load_dataset(path).slp.values[:N_MONTHS, 4:28:2, ::18].astype(float)

@@ -34,6 +34,7 @@ def heights():
     return field.rename("z").assign_attrs(units="m")
 
 
+@pytest.mark.slow
 def test_agreement_on_held_out_years_is_as_the_docs_state(z500, table):
     table = table[["pna_cpc", "nao_cpc", "epnp_cpc"]]  # the last is the weakest of the rest
     found = script.cross_validate(z500, table)

@@ -52,6 +52,7 @@ def test_the_record_knows_its_gaps():
 
 @pytest.mark.parametrize("kind", ["hole", "clouds"])
 @pytest.mark.parametrize("null", ["red", "isotropic"])
+@pytest.mark.slow
 def test_gaps_make_no_mode_and_hide_none(kind, null):
     random = np.random.default_rng(0)
 
@@ -102,6 +103,7 @@ def test_members_that_share_a_signal_are_drawn_together(shared):
         assert np.corrcoef(noise)[0, 1] == pytest.approx(shared, abs=0.06)
 
 
+@pytest.mark.slow
 def test_long_memory_makes_no_mode():
     random = np.random.default_rng(0)
     p_values = []

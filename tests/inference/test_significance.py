@@ -133,6 +133,7 @@ def test_tree_rings_under_each_centring(shared):
 
 # With 40 trials at a true 5 %, more than 6 rejections have a probability of 0.3 %.
 @pytest.mark.parametrize("name", ["red null, short-centred", "isotropic null, gaussian"])
+@pytest.mark.slow
 def test_noise_is_seldom_significant(name):
     assert trials.rate(name, 40) <= 6 / 40
 
@@ -142,6 +143,7 @@ def test_too_simple_a_null_is_beaten_by_noise(name):
     assert trials.rate(name, 5) >= 0.8
 
 
+@pytest.mark.slow
 def test_intervals_cover_a_planted_truth():
     eigenvalues, fractions, patterns = trials.rate("bootstrap, red", 25).mean(axis=1)
     assert min(eigenvalues, fractions) >= 0.86

@@ -225,6 +225,7 @@ def test_a_step_of_nothing_but_fill_values_has_no_pcs():
     assert_allclose(modes.outliers[7], 1e20)
 
 
+@pytest.mark.slow
 def test_robust_recovers_the_annular_mode(shared):
     slp = eofx.open(shared / "reanalysis/ncep_slp_monthly_20N-90N_1948-2025.nc")[-240:, ::2, ::4]
     modes, clean = eofx.robust(slp + spoiled(slp, size=100), 1), eofx.fit(slp, 1)

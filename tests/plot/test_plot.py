@@ -329,6 +329,7 @@ TALL_FIGURES = {
 
 @pytest.mark.filterwarnings("error")  # Matplotlib warns when it cannot lay a figure out
 @pytest.mark.parametrize("name", TALL_FIGURES)
+@pytest.mark.slow
 def test_no_figure_is_larger_than_a_page(name):
     figure = TALL_FIGURES[name]().figure
     figure.canvas.draw()
@@ -341,6 +342,7 @@ def test_no_figure_is_larger_than_a_page(name):
             assert ax.bbox.size.min() > 0.25 * figure.dpi
 
 
+@pytest.mark.slow
 def test_each_mode_of_a_long_table_stands_over_its_own_colour_bar():
     sizes = xr.DataArray([1, 0.01], {"mode": [1, 2]}).expand_dims(lag=11, axis=1)
     figure = field(sizes * grid(), coastlines=False)
@@ -352,6 +354,7 @@ def test_each_mode_of_a_long_table_stands_over_its_own_colour_bar():
     assert first.bbox.x1 < middle < second.bbox.x0
 
 
+@pytest.mark.slow
 def test_titles_in_narrow_columns_do_not_overlap():
     figure = with_modes(20)(range(1, 21), coastlines=False)
     figure.canvas.draw()
@@ -359,6 +362,7 @@ def test_titles_in_narrow_columns_do_not_overlap():
     assert not any(left.overlaps(right) for left, right in pairwise(boxes))
 
 
+@pytest.mark.slow
 def test_the_labels_of_many_bars_do_not_overlap():
     figure = fitted(long_table())()
     figure.canvas.draw()

@@ -61,11 +61,13 @@ def run(page, names):
 
 @pytest.mark.filterwarnings("ignore:More than 20 figures")
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.slow
 def test_python_examples_run(page, names):
     Path("pcs.csv").write_text("time,PC1,PC2\n2000-01-01,1,2\n2000-02-01,3,4\n")
     run(page, names)
 
 
+@pytest.mark.slow
 def test_command_line_examples_run(names):
     (session,) = blocks(ROOT / "docs/cli.md", "console")
     for line in session.splitlines():

@@ -60,6 +60,7 @@ def test_intervals_are_the_textbook_ones(modes):
     assert_allclose([found.lower, found.upper], [lower, upper])
 
 
+@pytest.mark.slow
 def test_intervals_cover_at_their_rate(modes):
     rates = [
         modes.calibrate(planted(modes, seed), 10, level=0.9, **SPLIT).skill.coverage[1, 9]
@@ -68,6 +69,7 @@ def test_intervals_cover_at_their_rate(modes):
     assert np.mean(rates) == pytest.approx(0.9, abs=0.015)
 
 
+@pytest.mark.slow
 def test_intervals_allow_for_memory(tmp_path):
     white = np.random.default_rng(0).normal(size=(280, 110))
     red = signal.lfilter([1], [1, -0.8], white, axis=0)[100:]

@@ -171,6 +171,7 @@ def test_cdo_reads_every_pattern_and_pc_without_a_warning(result_and_file, kind)
     assert_cdo_reads(*result_and_file(kind))
 
 
+@pytest.mark.slow
 def test_the_checker_finds_no_error(result_and_file, tmp_path):
     installed("compliance-checker")
     assert cf_errors([result_and_file(kind)[1] for kind in CHECKED], tmp_path) == []
