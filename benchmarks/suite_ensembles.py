@@ -8,6 +8,8 @@ from harness import Case
 from scipy.linalg import eigh
 from scipy.signal import fftconvolve
 
+import eofx  # noqa: F401 (registers the .eof accessor)
+
 POOLED = ("member", "time")
 N_PCS = 30
 STEPS = 120  # months: the cut-off, and twice the last lag
