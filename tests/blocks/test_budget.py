@@ -63,6 +63,7 @@ def test_every_call_that_reads_a_field_takes_a_budget():
 def test_an_index_of_a_lazy_field_holds_a_part_of_it(slp):
     expected = slp.eof.index("ao")
     lazy = slp.chunk(time=12)
+    lazy.eof.index("ao")  # the budget does not cover what this imports
     peak, found = peak_of(lambda: lazy.eof.index("ao", max_memory="4MB"))
     assert peak < 0.6 * slp.nbytes
     np.testing.assert_allclose(found, expected, atol=1e-4)
@@ -78,11 +79,14 @@ def test_the_index_command_takes_a_budget(tmp_path, capsys):
 
 @pytest.mark.parametrize("chunks", [None, {"time": 12}], ids=["loaded", "lazy"])
 def test_an_area_mean_under_a_budget_is_computed_in_small_blocks(slp, chunks):
-    given = slp.chunk(chunks) if chunks else slp
+    # Wide enough for the values to outweigh dask's graph.
+    wide = slp.isel(lon=np.arange(576) // 4).assign_coords(lon=np.arange(576) * 0.625)
+    given = wide.chunk(chunks) if chunks else wide
     expected = slp.weighted(np.cos(np.deg2rad(slp.lat))).mean(["lat", "lon"])
-    peak, found = peak_of(lambda: given.eof.area_mean(max_memory="4MB"))
+    given[:24].eof.area_mean(max_memory="16MB")  # the budget does not cover what this imports
+    peak, found = peak_of(lambda: given.eof.area_mean(max_memory="16MB"))
     assert found.chunks is None
-    assert peak < 4e6
+    assert peak < 16e6
     np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 
