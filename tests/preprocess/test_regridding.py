@@ -397,6 +397,7 @@ def test_a_dataset_keeps_what_is_still_true(tmp_path):
     dataset["time_bnds"] = (("time", "bnds"), np.c_[starts[:-1], starts[1:]])
     dataset.time.attrs["bounds"] = "time_bnds"
     dataset["areacella"] = 4e11 * np.cos(np.deg2rad(field.lat)) * xr.ones_like(field.lon)
+    dataset.areacella.attrs = {"units": "m2"}
     dataset["orography"] = smooth(field)
     dataset["u"] = field.rename(lon="lon_u").assign_coords(lon_u=field.lon.values + 3)
     dataset.f.encoding = {"dtype": "int16", "scale_factor": 0.5, "chunksizes": (1, 30, 60)}

@@ -81,7 +81,8 @@ def test_the_own_mode_is_found_by_pattern_and_only_once():
     mixed = modes.pcs.sel(mode=1) * (modes.patterns / modes.patterns.std(["lat", "lon"]))[:2].sum(
         "mode"
     )
-    matches = MODES.evaluate(5 * mixed + 0.1 * oracle.field(240, start="1950", seed=1)).match
+    model = 5 * mixed + 0.1 * oracle.field(240, start="1950", seed=1)
+    matches = MODES.evaluate(model.assign_attrs(units="K")).match
     assert np.count_nonzero(matches == 1) == 1
 
 
