@@ -39,9 +39,7 @@ from eofx.blocks.matrix import (
     over_rows,
     rmatmul,
     sweep,
-    take_columns,
 )
-from eofx.blocks.sources import from_array
 from eofx.errors import ConvergenceError
 
 MAX_PASSES = 500
@@ -238,12 +236,6 @@ _ACCELERATION = 0.6  # Lanczos speeds up, and needs this share of the passes tha
 _ROUNDING = 8  # machine epsilons of the first eigenvalue that rounding leaves in any residual
 _SMALL_GRAM = 500  # rows of a Gram matrix for which there is always room
 _VECTOR_WIDTH = 8  # BLAS is fastest on multiples of so many vectors
-_THINNING = 7  # the start comes from every seventh cell, or from fewer if those are enough
-_ENOUGH_CELLS = 2000
-_THINNED_PASSES = 3
-_NOISE_IN_START = 0.01
-_WORTH_THINNING = 2**23  # bytes of a matrix
-_HEADROOM = 1.2  # the matrix and its thinned copy
 _DENSE_STEPS = 16  # a dense eigensolver costs about one Lanczos step for every so many rows
 _DENSE_FLOOR = 1e-6  # eigenvalues this far below the first need no accuracy of their own
 
@@ -262,8 +254,6 @@ def _iterate(operator: _Gram, k: int, start: np.ndarray | None = None) -> tuple[
     passes_to_go = _USUAL_PASSES[real_bytes]
     if start is None:
         start = _random_start(operator, width)
-        if passes_to_form >= passes_to_go and _is_worth_thinning(operator.matrix):
-            start = _start_from_some_cells(operator, start)
 
     passes = 0
     previous_residual = np.inf
@@ -297,32 +287,10 @@ def _block_width(k: int) -> int:
 
 
 def _random_start(operator: _Gram, width: int) -> np.ndarray:
-    """Drawn over the samples, which are in order of time whatever the order of the cells."""
+    """Drawn over the samples, which are in order of time, so the order of cells cannot matter."""
     shape = (width, operator.matrix.n_rows)
     noise = np.random.default_rng(0).random(shape, dtype=np.float32) - 0.5
     return operator.from_samples(noise).astype(double(operator.dtype))
-
-
-def _is_worth_thinning(matrix: Matrix) -> bool:
-    n_cells = len(matrix.held)
-    n_bytes = matrix.n_rows * n_cells * matrix.dtype.itemsize
-    is_large = n_cells >= _MANY_CELLS and n_bytes >= _WORTH_THINNING
-    return is_large and matrix.work.fits(_HEADROOM * n_bytes)
-
-
-def _start_from_some_cells(operator: _Gram, start: np.ndarray) -> np.ndarray:
-    """Fields are smooth, so the modes of a part of their cells are nearly those of all."""
-    matrix = operator.matrix
-    stride = max(_THINNING, len(matrix.held) // _ENOUGH_CELLS)
-    cells = matrix.held[:: stride | 1]  # an odd stride seldom keeps to the same meridians
-    thinned = from_array(take_columns(matrix, cells), matrix.work)
-    weights = operator.weights[cells]
-    if not weights.any():
-        return start
-    few = _SampleGram(thinned, weights, operator.dtype)
-    *_, ritz = islice(lanczos(few.apply, operator.to_samples(start)), _THINNED_PASSES)
-    # The noise lets Lanczos find a mode that lies wholly in the other cells.
-    return orthonormal(operator.from_samples(ritz.vectors())) + _NOISE_IN_START * orthonormal(start)
 
 
 def _passes_to_form(operator: _Gram, width: int) -> float:

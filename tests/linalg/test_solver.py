@@ -129,7 +129,7 @@ def test_a_fraction_that_takes_many_modes(shape, dtype):
 
 
 @pytest.mark.parametrize("rank", [3, 10])
-def test_a_mode_in_one_cell_is_found_though_the_start_skips_that_cell(rank):
+def test_a_mode_that_lies_in_one_cell_is_found(rank):
     da = planted(1500, 4200, np.r_[SPECTRA["red"][:40], 1], "f4")
     series = np.linalg.svd(da.values[:, :100].astype(float), full_matrices=False).U[:, :41]
     smooth = np.linalg.qr(np.random.default_rng(1).normal(size=(4199, 40))).Q
