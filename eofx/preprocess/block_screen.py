@@ -17,14 +17,9 @@ from eofx.blocks.averaging import Averaging
 from eofx.blocks.readers import deferred
 from eofx.blocks.sources import working_dtype
 from eofx.errors import InputError, concerning
+from eofx.preprocess.codes.land import check_no_land_code, may_hold_land_code
 from eofx.preprocess.recoding import Recoding
-from eofx.preprocess.screening import (
-    Evidence,
-    check_no_codes,
-    check_no_land_code,
-    evidence_in,
-    may_hold_land_code,
-)
+from eofx.preprocess.screening import Evidence, check_no_codes, evidence_in
 
 _SURVEYED_STEPS = 16
 _SURVEYED_LABELS = 3  # of levels, members and the like

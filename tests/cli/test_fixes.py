@@ -802,7 +802,7 @@ ELSEWHERE = {
         *("ratios._members", "ratios._check_keeps_signal"),
     ],
     "plot/test_overlays.py": ["overlays._position"],
-    "preprocess/test_codes.py": ["screening._refusal", "data_matrix._check_not_remnant"],
+    "preprocess/test_codes.py": ["spelling.refusal", "data_matrix._check_not_remnant"],
     "preprocess/test_internal.py": [
         *("internal.check_has_members", "internal.ensemble_mean", "ensembles.check_same_steps"),
         *("preprocessor._check_can_be_internal", "fields.fill_gaps"),
@@ -811,7 +811,7 @@ ELSEWHERE = {
         "member_baselines._unknown_member",
         "ensembles.check_not_stacked",
     ],
-    "preprocess/test_real_values.py": ["screening._dilution_refusal"],
+    "preprocess/test_real_values.py": ["spelling.dilution_refusal"],
     "results/test_forecasts.py": [
         *("drift._check_enough_years", "forecasts._no_whole_mean", "projector._forecast"),
         "projector._records",
