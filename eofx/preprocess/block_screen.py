@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from eofx.blocks.averaging import Averaging
 from eofx.blocks.readers import deferred
 from eofx.blocks.sources import working_dtype
+from eofx.coords import roles
 from eofx.errors import InputError, concerning
-from eofx.preprocess.codes.land import check_no_land_code, may_hold_land_code
+from eofx.preprocess.codes.land import check_no_land_code, may_hold_land_code, suspect_values
 from eofx.preprocess.recoding import Recoding
 from eofx.preprocess.screening import Evidence, check_no_codes, evidence_in
 
@@ -26,17 +28,19 @@ _SURVEYED_LABELS = 3  # of levels, members and the like
 
 
 def screened(
-    averaging: Averaging, values: Any, time_axes: tuple[int, ...], codes: tuple[float, ...] | None
+    averaging: Averaging, values: Any, field: xr.DataArray, codes: tuple[float, ...] | None
 ) -> Averaging:
-    """The averaging of these values, with gaps for the codes that were named, and no others."""
+    """The averaging of the field's values, with gaps for the codes named, and for no others."""
     gaps = _Gaps(codes or ())
     if codes == () or not averaging.is_mixing:
         return replace(averaging, prepare=gaps)
+    time_axes = field.get_axis_num(roles.time_dims(field)[:1])
     key = [_spread(size, _SURVEYED_LABELS) for size in values.shape]
     for axis in time_axes:
         key[axis] = _spread(values.shape[axis], _SURVEYED_STEPS)
     surveyed = averaging.as_old(averaging.others(key, are_new=False), averaging.window())
-    return replace(averaging, prepare=_Screen(gaps, time_axes, deferred(values, surveyed)))
+    screen = _Screen(gaps, suspect_values(field), time_axes, deferred(values, surveyed))
+    return replace(averaging, prepare=screen)
 
 
 def _spread(size: int, most: int) -> slice:
@@ -57,9 +61,10 @@ class _Gaps:
 @dataclass(eq=False, repr=False)
 class _Screen:
     gaps: _Gaps
+    land_codes: np.ndarray  # the values that land might hold
     time_axes: tuple[int, ...]  # one, or none
     read_survey: Callable[[], np.ndarray]
-    surveyed: list[Evidence] = field(default_factory=list)  # empty until a block raises a doubt
+    surveyed: list[Evidence] | None = None  # until a block raises a doubt
 
     def __call__(self, block: np.ndarray) -> np.ndarray:
         block = self.gaps(block)
@@ -67,7 +72,7 @@ class _Screen:
             return block
         panel = self._panel(block)
         evidence = _evidence(panel)
-        if may_hold_land_code(panel.real) or self._is_doubtful(evidence):
+        if may_hold_land_code(panel.real, self.land_codes) or self._is_doubtful(evidence):
             with concerning("In regrid, which comes before any other step"):
                 self._check(evidence + self._survey())
         return block
@@ -88,10 +93,10 @@ class _Screen:
 
     def _survey(self) -> list[Evidence]:
         """Refuses land that holds a code."""
-        if not self.surveyed:
+        if self.surveyed is None:
             panel = self._panel(self.gaps(self.read_survey()))
             if panel.dtype.kind != "c":
-                check_no_land_code(panel, self.gaps.codes)
+                check_no_land_code(panel, self.land_codes, self.gaps.codes)
             self.surveyed = _evidence(panel)
         return self.surveyed
 

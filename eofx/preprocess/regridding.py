@@ -123,8 +123,7 @@ def _regridded(
     values = array_of(field.variable)
     axes = field.get_axis_num(old.dims)
     averaging = Averaging(weights, axes, old.shape, new.shape, min_area, block_bytes)
-    time_axes = field.get_axis_num(roles.time_dims(field)[:1])
-    averaging = screened(averaging, values, time_axes, codes)
+    averaging = screened(averaging, values, field, codes)
 
     dims = averaging.as_new(averaging.others(field.dims, are_new=False), new.dims)
     coords = _coordinates(field, old_grid, new_grid)

@@ -379,6 +379,46 @@ def test_a_few_cells_at_the_ice_edge_are_no_codes(shared):
         lazy[8:11, column : column + 3].compute()
 
 
+ICE_ANOMALIES = {
+    "from the mean": lambda ice: ice - ice.mean("time"),
+    "detrended": lambda ice: ice.eof.anomalies(climatology="mean", detrend=True).chunk(time=40),
+    "one map": lambda ice: ice[5] - ice[17],
+    "patterns": lambda ice: ice.eof.fit(2, climatology="mean").patterns,
+}
+
+
+@pytest.mark.parametrize("kind", ICE_ANOMALIES)
+def test_open_water_is_data_in_anomalies_of_sea_ice(shared, kind):
+    ice = eofx.open(shared / "wild/sea_ice_fraction_days_no_epoch.nc").load()
+    anomalies = ICE_ANOMALIES[kind](ice)
+    found = anomalies.eof.regrid(centred(10))
+    xr.testing.assert_identical(found, anomalies.eof.regrid(centred(10), missing=[]))
+    if kind in ("from the mean", "one map"):
+        expected = ICE_ANOMALIES[kind](ice.eof.regrid(centred(10)))
+        np.testing.assert_allclose(found, expected, atol=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "attrs", "code", "is_data"),
+    [
+        ("siconc", {}, 0, True),
+        ("sd", {"long_name": "Snow depth"}, 0, True),
+        (None, {"standard_name": "sea_ice_area_fraction"}, 0, True),
+        ("siconc", {}, 9.99, False),
+        ("sst", {"long_name": "Anomaly, outside the ice cover"}, 0, False),
+        ("sitemptop", {"standard_name": "sea_ice_surface_temperature"}, 0, False),
+    ],
+)
+def test_only_in_an_amount_of_ice_or_snow_is_a_constant_zero_data(name, attrs, code, is_data):
+    field = (noise(centred(6), 4, "f4") - 280).where(smooth(centred(6)) < 1, code)
+    field = field.rename(name).drop_attrs(deep=False).assign_attrs(attrs)
+    if is_data:
+        assert field.eof.regrid(centred(10)).notnull().all()
+    else:
+        with pytest.raises(InputError, match=rf"missing=\[{code}\]"):
+            field.eof.regrid(centred(10))
+
+
 def test_a_section_changes_only_the_axis_that_it_has():
     field = noise(centred(4))
     whole = field.eof.regrid(centred(10))

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
+import xarray as xr
 
 from eofx.preprocess.codes.spelling import refusal
 from eofx.preprocess.screening import FEW_LEVELS, OVERSHOOT, Levels, extremes, probed_rows
@@ -10,20 +13,41 @@ from eofx.preprocess.screening import FEW_LEVELS, OVERSHOOT, Levels, extremes, p
 _FEWEST_STEPS = 3
 _LEAST_LAND = 0.02  # of the cells
 _NINES = [(10**digits - 1) / 10**places for digits in range(2, 8) for places in range(digits + 1)]
-_LAND_CODES = np.array([0, *_NINES, *np.negative(_NINES)], np.float32)  # 0.99, 9.9, 99 and so on
+_SIGNED_NINES = np.array([*_NINES, *np.negative(_NINES)], np.float32)  # 0.99, 9.9, 99 and so on
 _THIN_TAIL = 0.25  # of the data's span, that holds only their lowest few
 _PILE = 5  # times as often as any value near it
 _BY_CHANCE = 1e-3  # of the other cells' values: rounding gives as many, and a bound far more
 
+# Amounts of ice or snow, in words or as archives abbreviate them.
+_ICE_OR_SNOW = re.compile(
+    r"\b(sea)?(ice|snow)[ -]?(area|amount|conc|cover|depth|extent|frac|mass|thick|vol|water)"
+    r"|\b(siconca?|sithick|sivol|simass|si[ct]|[af]ice|icec|seaice|sn[cdw]|snowc|swe)\b"
+)
+_OF_WATER = re.compile(r"\b(temp|sst|tos\b|salin)")
 
-def check_no_land_code(panel: np.ndarray, declared: tuple[float, ...]) -> None:
+
+def suspect_values(field: xr.DataArray) -> np.ndarray:
+    """Those that land might hold. Where ice or snow never comes, a 0 is data, also as an anomaly.
+
+    Only the labels can tell: polar temperature anomalies with 0 on land have the same shape.
+    """
+    labels = [field.name, field.attrs.get("standard_name"), field.attrs.get("long_name")]
+    words = " ".join(map(str, labels)).lower().replace("_", " ")
+    if _ICE_OR_SNOW.search(words) and not _OF_WATER.search(words):
+        return _SIGNED_NINES
+    return np.append(_SIGNED_NINES, np.float32(0))
+
+
+def check_no_land_code(
+    panel: np.ndarray, suspects: np.ndarray, declared: tuple[float, ...]
+) -> None:
     """Refuse a 0 or a 99.9 that many cells always hold and others do not take, as land may.
 
     It can lie among the data. A fit takes no harm from constant cells, but a mean over cells does.
     """
     lowest, highest = extremes(panel)
     varying = panel[:, lowest < highest]
-    held = _typed_constants(lowest, highest)
+    held = _constants_among(suspects, lowest, highest)
     for value in held.values[held.counts > _LEAST_LAND * panel.shape[1]].tolist():
         if len(panel) < _FEWEST_STEPS or not varying.size:
             if _piles_up(Levels.of(panel), value):
@@ -32,15 +56,15 @@ def check_no_land_code(panel: np.ndarray, declared: tuple[float, ...]) -> None:
             raise refusal([value], declared, "at every step in many cells, and hardly elsewhere")
 
 
-def may_hold_land_code(panel: np.ndarray) -> bool:
-    """Of any part of a record: whether some cell holds a 0 or a 99.9 throughout."""
-    return bool(_typed_constants(*extremes(probed_rows(panel))).values.size)
+def may_hold_land_code(panel: np.ndarray, suspects: np.ndarray) -> bool:
+    """Of any part of a record: whether some cell holds a suspect value throughout."""
+    return bool(_constants_among(suspects, *extremes(probed_rows(panel))).values.size)
 
 
-def _typed_constants(lowest: np.ndarray, highest: np.ndarray) -> Levels:
-    """The zeros and nines of the cells that do not vary."""
+def _constants_among(suspects: np.ndarray, lowest: np.ndarray, highest: np.ndarray) -> Levels:
+    """The suspect values of the cells that do not vary."""
     constants = Levels.of(lowest[lowest == highest])
-    return constants.take(np.isin(constants.values.astype(np.float32), _LAND_CODES))
+    return constants.take(np.isin(constants.values.astype(np.float32), suspects))
 
 
 def _piles_up(levels: Levels, value: float) -> bool:
