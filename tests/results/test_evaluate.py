@@ -245,6 +245,16 @@ def test_units_levels_and_codes():
     )
 
 
+@pytest.mark.parametrize("name", ["member", "realization"])
+def test_members_are_scored_against_modes_that_pool_members(name, tmp_path):
+    both = [OBSERVED, MODEL.assign_coords(time=OBSERVED.time)]
+    runs = xr.concat(both, name).assign_coords({name: [3, 4]})
+    runs.eof.fit(1, dim=(name, "time")).evaluate({"a": runs}).save(tmp_path / "scores.nc")
+    series = eofx.load(tmp_path / "scores.nc").series["a"]
+    assert series["member"].values.tolist() == [3, 4]
+    assert "realization" not in series.coords
+
+
 def test_an_array_of_models_with_members_and_years_of_unequal_length():
     runs = {"a": [RECORD[:240], RECORD[120:]], "b": [RECORD[300:]]}
     ensembles = [xr.concat(each, "run", join="outer") for each in runs.values()]

@@ -80,8 +80,7 @@ def side_by_side(
     coords = {"model": list(scored), "method": _METHODS, "mode": fit.numbers}
     coords |= {"bound": ["lower", "upper"], **({"member": members} if members else {})}
     # If the observations are one run, its labels are not those of the models.
-    of_run = [name for name in grid.coords if roles.plays(roles.ENSEMBLE, grid, name)]
-    labels = grid.coords.to_dataset().drop_vars(of_run)
+    labels = _without_run_labels(grid).coords.to_dataset()
     dataset = layout.with_variables(labels, variables).assign_coords(coords)
 
     series = {name: _series(runs, fit.numbers) for name, runs in scored.items()}
@@ -136,12 +135,16 @@ def _series(runs: list[Scored], modes: np.ndarray) -> xr.DataArray:
         return each[0]
     if not _share_an_axis([run.samples for run in runs]):
         each = [_by_step(series) for series in each]
-    labels = reduce(
-        xr.Dataset.combine_first, [one.coords.to_dataset().reset_coords() for one in each]
-    )
+    own_labels = [_without_run_labels(one).coords.to_dataset().reset_coords() for one in each]
+    labels = reduce(xr.Dataset.combine_first, own_labels)
     members = xr.DataArray([run.member for run in runs], dims="member", name="member")
     bare = [series.reset_coords(drop=True) for series in each]
     return xr.concat(bare, members, join="outer").assign_coords(labels.variables)
+
+
+def _without_run_labels(array: xr.DataArray) -> xr.DataArray:
+    of_run = [name for name in array.coords if roles.plays(roles.ENSEMBLE, array, name)]
+    return array.drop_vars(of_run)
 
 
 def _share_an_axis(members: list[Samples]) -> bool:
