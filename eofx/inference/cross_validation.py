@@ -67,8 +67,8 @@ class Trained(NamedTuple):
     """The regression of one fold."""
 
     counts: Counts
-    spectrum: Components  # of the predictor
     series: np.ndarray  # (training rows, modes): the predictors
+    duals: np.ndarray  # as in a `Regression`
     solver: np.ndarray  # (modes, training rows)
     trials: list[Forecast]  # of training rows, each from the others
 
@@ -234,7 +234,7 @@ def _cross_validate(
             ours = refit(left, fold)
             theirs = refit(right, fold)
             trained = _train(plan, ours, theirs)
-            series = ours.project(trained.spectrum, trained.series)
+            series = ours.project(trained.series, trained.duals)
             forecast = Forecast(fold.test, series, trained.solver, fold.train)
             verification.add(theirs, forecast, trained.trials)
             chosen.append(trained.counts)
@@ -260,7 +260,7 @@ def _model(plan: Plan, left: Record, right: Record, rows: np.ndarray, lag: int) 
     ours = refit(left, Fold.on_all(rows), on_grid=True)
     theirs = refit(right, Fold.on_all(rows), on_grid=True)
     trained = _train(plan, ours, theirs)
-    filters, loadings, _ = ours.maps(trained.spectrum, trained.series)
+    filters, loadings, _ = ours.maps(trained.series, trained.duals)
     responses, chances = outlook(theirs, trained.solver, trained.trials)
     predictor = ours.decomposition("predictor", trained.series, loadings, filters)
     target = theirs.decomposition("response", trained.series, responses, None)
@@ -273,15 +273,17 @@ def _train(plan: Plan, left: FoldView, right: FoldView) -> Trained:
     theirs, right_count = _reduced(right, plan.right)
     counts = Counts(plan.n_modes, left_count, right_count)
     inner_folds = folds.blocks(right.record.years, right.fold.train)
-    inner = list(zip(left.inner(ours, inner_folds), right.inner(theirs, inner_folds), strict=True))
+    left_inner = _inner(left, ours, left_count, inner_folds)
+    right_inner = _inner(right, theirs, right_count, inner_folds)
+    inner = list(zip(left_inner, right_inner, strict=True))
     if plan.chooses:
         counts = min(_candidates(plan, counts), key=lambda each: _error(plan, each, inner))
     _check_degrees_of_freedom(counts, left, right)
 
-    weights, solver = _regression(plan, counts, ours, theirs)
+    weights, duals, solver = _regression(plan, counts, ours, theirs)
     series = ours.series[:, : len(weights)] @ weights
     trials = [_trial(plan, counts, *both) for both in inner]
-    return Trained(counts._replace(n_modes=len(solver)), ours, series, solver, trials)
+    return Trained(counts._replace(n_modes=len(solver)), series, duals, solver, trials)
 
 
 def _reduced(view: FoldView, wanted: Truncation) -> tuple[Components, int | None]:
@@ -295,11 +297,19 @@ def _reduced(view: FoldView, wanted: Truncation) -> tuple[Components, int | None
         lattice = Lattice.of(view.record.samples, is_training)
         count = pcr.default_count(spectrum.series[:, : pcr.MOST_PCS], lattice)
         return spectrum, min(count, len(spectrum.variances))
-    spectrum = view.spectrum(None)
     if isinstance(wanted, str):
-        return spectrum, None
+        return view.whole(), None
+    spectrum = view.spectrum(None)
     reached = np.cumsum(spectrum.variances) * view.divisor / view.total >= wanted
     return spectrum, min(int(np.sum(~reached)) + 1, len(reached))
+
+
+def _inner(
+    view: FoldView, components: Components, count: int | None, inner_folds: list[Fold]
+) -> Iterator[Pcs]:
+    if count is None:
+        return view.inner_whole(components, inner_folds)
+    return view.inner(components, inner_folds)
 
 
 def _candidates(plan: Plan, most: Counts) -> Iterator[Counts]:
@@ -319,7 +329,7 @@ def _regression(plan: Plan, counts: Counts, left: Components, right: Components)
 
 
 def _trial(plan: Plan, counts: Counts, left: Pcs, right: Pcs) -> Forecast:
-    weights, solver = _regression(plan, counts, left.components, right.components)
+    weights, _, solver = _regression(plan, counts, left.components, right.components)
     return Forecast(left.fold.test, left.test[:, : len(weights)] @ weights, solver, left.fold.train)
 
 

@@ -15,10 +15,12 @@ from eofx.blocks.matrix import (
     keep_columns,
     rmatmul,
     sweep,
+    take_columns,
     zero_gaps,
 )
 from eofx.inference.raw_record import Record
 from eofx.inference.recipe import Recipe
+from eofx.linalg.cross import triangular_factor
 from eofx.linalg.prediction import Components
 from eofx.linalg.svd import GRAM_BYTES, descending_eigh, truncated_svd
 from eofx.preprocess.gaps import Coverage
@@ -45,7 +47,7 @@ class Forecast(NamedTuple):
 
 
 class Pcs(NamedTuple):
-    """Leading PCs of a fold, with unit variance in the training rows. There may be too few."""
+    """`Components` of a fold, with their values in its test rows. There may be too few."""
 
     fold: Fold
     train: np.ndarray  # (training rows, k)
@@ -84,13 +86,6 @@ class FoldView:
     def divisor(self) -> int:
         return len(self.fold.train) - 1
 
-    def pcs(self, count: int) -> Pcs:
-        """Of the training and the test rows, on the training rows' EOFs."""
-        spectrum = self.spectrum(count)
-        series = spectrum.series[:, :count]
-        test = self.project(spectrum, series)
-        return Pcs(self.fold, series, test, spectrum.variances[:count])
-
     def spectrum(self, count: int | None) -> Components:
         """At least `count` PCs, as far as they exist, and enough more for `inner`. None is all."""
         n_rows = self.matrix.n_rows
@@ -98,26 +93,40 @@ class FoldView:
         most = min(n_rows, n_columns)
         wanted = most if count is None else min(2 * count + 10, most)
         if n_rows <= FEW_ROWS or (wanted > n_rows / 8 and n_rows <= 2 * n_columns):
-            self.matrix.work.require(GRAM_BYTES * n_rows**2, "The products of a fold's samples")
-            products = gram(self.matrix, self.weights, np.dtype(float))
-            squares, vectors = descending_eigh(products)
+            squares, vectors = descending_eigh(self._products())
         else:
             vectors, squares, *_ = truncated_svd(self.matrix, self.weights, wanted, self.total)
         rank = int(np.sum(squares > max(self.noise, _FAINTEST * self.total)))
         return Components(vectors[:, :rank] * self.divisor**0.5, squares[:rank] / self.divisor)
 
-    def project(self, spectrum: Components, series: np.ndarray) -> np.ndarray:
-        """The test rows' values of these combinations of the PCs; least squares bridges gaps."""
-        filters, loadings, variances = self.maps(spectrum, series)
+    def whole(self) -> Components:
+        """The weighted anomalies, or as many columns as rows that have the same products."""
+        held = self.matrix.held
+        if self.matrix.n_rows <= FEW_ROWS:  # the rank may be less than the modes asked for
+            return self.spectrum(None)
+        if len(held) > 2 * self.matrix.n_rows:
+            return Components.whole(triangular_factor(self._products()))
+        self.matrix.work.require(GRAM_BYTES * self.matrix.n_rows * len(held), "A fold's anomalies")
+        return Components.whole(take_columns(self.matrix, held) * np.sqrt(self.weights[held]))
+
+    def _products(self) -> np.ndarray:
+        n_bytes = GRAM_BYTES * self.matrix.n_rows**2
+        self.matrix.work.require(n_bytes, "The products of a fold's samples")
+        return gram(self.matrix, self.weights, np.dtype(float))
+
+    def project(self, series: np.ndarray, duals: np.ndarray) -> np.ndarray:
+        """The test rows' values of these series; least squares bridges gaps."""
+        filters, loadings, variances = self.maps(series, duals)
         gaps = np.isnan(self.held_out) & (self.weights > 0)
         found = overlaps(zero_gaps(self.held_out), gaps if gaps.any() else None, filters, loadings)
         return despite_gaps(found, variances).astype(float)
 
-    def maps(self, spectrum: Components, series: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The filters that give these series, their loadings, and the variance of those."""
-        on_pcs = series.T @ spectrum.series / self.divisor
-        unwhitening = on_pcs / spectrum.variances @ spectrum.series.T / self.divisor
-        both = np.vstack([unwhitening, np.linalg.pinv(series)])
+    def maps(self, series: np.ndarray, duals: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The filters that give these series, their loadings, and the variance of those.
+
+        `duals` are as in a `Regression`.
+        """
+        both = np.vstack([duals.T, np.linalg.pinv(series)])
         filters, loadings = np.split(np.nan_to_num(rmatmul(both, self.matrix, np.dtype(float))), 2)
         return filters * self.weights, loadings, loadings**2 @ self.weights
 
@@ -126,19 +135,24 @@ class FoldView:
 
         Climatology, trend and EOFs are fitted again, within the spectrum. Scale and gaps are not.
         """
-        scores = spectrum.series * np.sqrt(spectrum.variances)
-        design = self.record.design
-        for fold in inner_folds:
-            train = scores[np.searchsorted(self.fold.train, fold.train)]
-            test = scores[np.searchsorted(self.fold.train, fold.test)]
-            baseline = self.record.baseline_solver(fold.train) @ train
-            train = train - design[fold.train] @ baseline
-            test = test - design[fold.test] @ baseline
+        for fold, train, test, _ in self.inner_whole(spectrum, inner_folds):
             squares, vectors = descending_eigh(train.T @ train)
             rank = int(np.sum(squares > _FAINTEST * self.total))
             variances = squares[:rank] / (len(train) - 1)
             filters = vectors[:, :rank] / np.sqrt(variances)
             yield Pcs(fold, train @ filters, test @ filters, variances)
+
+    def inner_whole(self, components: Components, inner_folds: list[Fold]) -> Iterator[Pcs]:
+        """As `inner`, but each is `Components.whole`."""
+        scores = components.scores
+        design = self.record.design
+        for fold in inner_folds:
+            train = scores[np.searchsorted(self.fold.train, fold.train)]
+            test = scores[np.searchsorted(self.fold.train, fold.test)]
+            baseline = self.record.baseline_solver(fold.train) @ train
+            train -= design[fold.train] @ baseline
+            test -= design[fold.test] @ baseline
+            yield Pcs(fold, train, test, np.ones(scores.shape[1]))
 
     def on_grid(self, kernel: Callable[..., dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """Gather what `kernel(raw panel, Training)` gives for each cell."""

@@ -94,7 +94,7 @@ def _model(
         responses, chances = outlook(theirs, own.solver, trials)
         outlooks.append(chances)
 
-    filters, loadings, _ = ours.maps(spectrum, own.train)
+    filters, loadings, _ = ours.maps(own.train, own.components.duals())
     predictor = ours.decomposition("predictor", own.train, loadings, filters)
     target = theirs.decomposition("response", own.train, responses, None)
     propagators = np.array([dynamics.nearest_over(lead) for lead in leads])
@@ -173,8 +173,9 @@ def _targets(samples: Samples, fold: Fold, lead: int) -> np.ndarray:
 
 def _pcs(view: FoldView, spectrum: Components, count: int) -> list[Pcs]:
     """The leading PCs of the fold, then of blocks of its training years, which give the spread."""
-    series = spectrum.series[:, :count]
-    found = [Pcs(view.fold, series, view.project(spectrum, series), spectrum.variances[:count])]
+    leading = spectrum.first(count)
+    held_out = view.project(leading.series, leading.duals())
+    found = [Pcs(view.fold, leading.series, held_out, leading.variances)]
     inner_folds = folds.blocks(view.record.years, view.fold.train)
     for fold, train, test, variances in view.inner(spectrum, inner_folds):
         found.append(Pcs(fold, train[:, :count], test[:, :count], variances[:count]))

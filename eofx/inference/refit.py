@@ -28,7 +28,7 @@ from eofx.errors import InputError, argument
 from eofx.inference.fold_view import FEW_ROWS, FoldView
 from eofx.inference.raw_record import Columns, Record
 from eofx.inference.recipe import Recipe
-from eofx.linalg.cross import RIDGE
+from eofx.linalg.cross import triangular_factor
 from eofx.preprocess.data_matrix import DataMatrix
 from eofx.preprocess.preprocessor import Anomalies, Preprocessor
 from eofx.preprocess.select import Selection
@@ -134,7 +134,7 @@ def _refit_by_products(record: Record, fold: Fold, recipe: Recipe) -> FoldView:
     with_test = with_all[:, n_train:]
     total = float(np.trace(products))
     _check_varies(total)
-    factor = np.linalg.cholesky(products + RIDGE * total * np.eye(n_train))
+    factor = triangular_factor(products)
     matrix = from_array(factor, raw.work)
     held_out = np.linalg.solve(factor, with_test).T
     nothing_to_fill = np.zeros((1, raw.n_columns))

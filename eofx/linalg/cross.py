@@ -5,6 +5,7 @@ For complex matrices, each transpose is the conjugate one.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import islice
 from typing import NamedTuple
 
@@ -27,6 +28,8 @@ from eofx.linalg.svd import (
     GRAM_BYTES,
     MAX_PASSES,
     CellGram,
+    Ritz,
+    descending_eigh,
     lanczos,
     leading_eigenvectors,
     orthonormal,
@@ -37,6 +40,8 @@ RIDGE = 1e-13  # of the trace: lets a singular Gram matrix be factored
 
 _TOLERANCE = 1e-7  # of a residual, relative to its eigenvalue
 _FLOOR = 1e-8  # eigenvalues this far below the first need no accuracy of their own
+_ROUNDING = 1e-13  # and this far below it they are rounding
+_FEW_COLUMNS = 160  # up to here, all eigenvectors cost no more than the leading ones
 _PC_TOLERANCE = 1e-3  # of the residuals of principal components that come from a Gram matrix
 _PC_SPARE = 8  # vectors beyond those components, which speed up convergence
 _LONGEST_GRAM = 2500  # samples: 50 MB
@@ -80,8 +85,7 @@ class Factor(NamedTuple):
         if n_rows > min(_LONGEST_GRAM, self.width) or not work.fits(GRAM_BYTES * n_rows**2):
             return self
         products = gram(self.matrix, self.weights, self.precision)
-        products[np.diag_indices(n_rows)] += RIDGE * np.trace(products)
-        square = Factor.of(np.linalg.cholesky(products), work)
+        square = Factor.of(triangular_factor(products), work)
         return square._replace(products=products)
 
     def principal_components(self, k: int, total: float) -> np.ndarray:
@@ -94,6 +98,12 @@ class Factor(NamedTuple):
         rows = orthonormal(eigenvectors[:k])
         squares = np.vecdot(rows @ self.products, rows)
         return rows.T * np.sqrt(squares)
+
+
+def triangular_factor(products: np.ndarray) -> np.ndarray:
+    """Cholesky's, of a Gram matrix that may be singular. The `RIDGE` is added in place."""
+    products[np.diag_indices(len(products))] += RIDGE * np.trace(products)
+    return np.linalg.cholesky(products)
 
 
 def cross_svd(first: Factor, second: Factor, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -115,15 +125,45 @@ def _right_singular_vectors(first: Factor, second: Factor, k: int) -> np.ndarray
         images = first.to_cells(second.to_samples(rows))
         return second.to_cells(first.to_samples(images))
 
-    width = k + max(6, k // 5)  # spare vectors speed up convergence
-    if second.width <= 4 * (k + 6):  # the whole space at once costs no more than four passes
-        width = second.width
+    width = _block_width(k, second.width)
     # Drawn over the samples, so the order of cells cannot matter.
     start = second.to_cells(_noise(width, second.matrix.n_rows))
+    return orthonormal(_converged(apply, start, k).vectors()[:k])
+
+
+def leading_left_vectors(first: np.ndarray, second: np.ndarray, k: int) -> np.ndarray:
+    """Singular vectors of `first.T @ second`, as columns, up to the first that is only rounding.
+
+    Both are real, and in memory.
+    """
+
+    def apply(rows: np.ndarray) -> np.ndarray:
+        return rows @ first.T @ second @ second.T @ first
+
+    size = first.shape[1]
+    k = min(k, size, second.shape[1])
+    if size <= _FEW_COLUMNS:
+        product = first.T @ second
+        squares, vectors = descending_eigh(product @ product.T)
+    else:
+        ritz = _converged(apply, _noise(_block_width(k, size), len(first)) @ first, k)
+        squares = ritz.values
+        vectors = orthonormal(ritz.vectors()[:k]).T
+    rank = int(np.sum(squares > _ROUNDING * squares[0]))
+    return vectors[:, : min(k, rank)]
+
+
+def _block_width(k: int, size: int) -> int:
+    if size <= 4 * (k + 6):  # the whole space at once costs no more than four passes
+        return size
+    return k + max(6, k // 5)  # spare vectors speed up convergence
+
+
+def _converged(apply: Callable[[np.ndarray], np.ndarray], start: np.ndarray, k: int) -> Ritz:
     for ritz in islice(lanczos(apply, start), MAX_PASSES):
         sizes = np.maximum(ritz.values[:k], _FLOOR * ritz.values[0])
         if (ritz.residuals[:k] <= _TOLERANCE * sizes).all():
-            return orthonormal(ritz.vectors()[:k])
+            return ritz
     raise ConvergenceError(
         f"The coupled modes did not converge in {MAX_PASSES} passes: the spectrum is nearly flat "
         f"around mode {k}. Ask for another n_modes."

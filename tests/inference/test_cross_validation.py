@@ -57,6 +57,7 @@ BY_HAND = {
     "cca": (cca, LEFT, RIGHT, {}),
     "mca": (mca, LEFT, RIGHT, {"detrend": True}),
     "rda": (rda, LEFT, RIGHT, {"standardize": True}),
+    "scaled mca": (mca, LEFT, RIGHT, {"standardize": True}),
     "default counts": (eofx.cca, LEFT, RIGHT, {}),
     "fraction": (cca, LEFT, RIGHT, {"n_pcs": 0.9, "n_modes": None}),
     "season and lag": (cca, LEFT, RIGHT, {"season": "MAM", "lag": 3, "detrend": True}),
