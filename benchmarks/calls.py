@@ -32,12 +32,27 @@ from fields import Driven, make
 import eofx
 import eofx.cli
 
-# The steps, longitudes and members of each size.
+
+class Shape(NamedTuple):
+    n_steps: int
+    n_lat: int = 29
+    n_lon: int = 72
+    n_members: int = 1
+    daily: bool = False
+    curvilinear: bool = False
+
+
+TENFOLD = {
+    "steps": Shape(4800),
+    "cells": Shape(480, n_lon=720),
+    "members": Shape(480, n_members=10),
+}
 SIZES = {
-    "usual": (480, 72, 1),
-    "steps": (4800, 72, 1),
-    "cells": (480, 720, 1),
-    "members": (480, 72, 10),
+    "usual": Shape(480),
+    **TENFOLD,
+    "daily": Shape(25_000, n_lon=24, daily=True),
+    "quarter-degree": Shape(132, n_lat=281, n_lon=1440),
+    "curvilinear": Shape(132, n_lat=150, n_lon=360, curvilinear=True),
 }
 FASTER_THAN_DATA = 15  # times the time, for ten times the data
 NOTICEABLE = 0.1  # seconds
@@ -64,7 +79,7 @@ INPUTS = {
     "by_level": "eofx.fit(labelled, by='level')",
     "waves": "eofx.hilbert(field)",
     "pairs": "eofx.mca(field, other)",
-    "pair_skill": "pairs.cross_validate(field, other)",
+    "pair_skill": "pairs.cross_validate(field, other, block=n_years // 3)",
     "calibration": "modes.calibrate(series)",
     "lim": "modes.lim()",
     "regimes": "modes.regimes(4)",
@@ -87,6 +102,8 @@ eofx.load(saved_by_level)
 eofx.means_of(field, 'year')
 eofx.fit(gappy)
 eofx.fit(noleap)
+eofx.fit(field, season='DJF', detrend=True)
+eofx.fit(field, lowpass='2 years')
 eofx.fit(labelled, by='level')
 eofx.mca(field, other)
 eofx.hilbert_mca(field, other)
@@ -106,6 +123,7 @@ eofx.area_mean(field)
 eofx.regrid(field, coarse)
 eofx.regression_map(field, series)
 eofx.regression_map(gappy, series)
+eofx.regression_map(field, series, lag=range(-10, 11))
 eofx.correlation_map(field, series)
 eofx.composite(field, series / series.std())
 eofx.trend(field)
@@ -138,6 +156,7 @@ modes.correlation_map(other)
 modes.composite(other)
 modes.calibrate(series)
 modes.cross_validate(field, series)
+modes.cross_validate(field, other)
 modes.evaluate({'model': other})
 modes.low_frequency('10 years')
 modes.persistent('2 years')
@@ -166,6 +185,7 @@ pairs.cross_validate(field, other)
 pairs.save(out)
 pairs.plot()
 pair_skill.predict(field)
+repr(pair_skill)
 pair_skill.save(out)
 pair_skill.plot()
 calibration.predict(field)
@@ -231,12 +251,16 @@ class Inputs(dict):
     """The names that calls use, each made when it is first needed."""
 
     def __init__(self, size, source, folder):
-        n_steps, n_lon, n_members = SIZES[size]
-        values = make(Driven(n_steps * n_members, n_lon=n_lon, daily=False))
+        n_steps, n_lat, n_lon, n_members, daily, curvilinear = SIZES[size]
+        values = make(Driven(n_steps * n_members, n_lat, n_lon, daily))
+        values["lat"] = np.linspace(90, 20, n_lat)
+        if curvilinear:
+            values = as_curvilinear(values)
         if n_members > 1:
             values = as_members(values, n_members)
         super().__init__(
             values=values,
+            n_years=len(np.unique(values.time.dt.year)),
             pooling=["--dim", "member", "--dim", "time"] if n_members > 1 else [],
             served=self.served,
             written=self.written,
@@ -289,10 +313,27 @@ def as_members(field, count):
     return members.copy(data=field.values[: count * len(first)].reshape(members.shape))
 
 
+def as_curvilinear(field):
+    """On a twisted grid, with a latitude and a longitude for each cell."""
+    lat, lon = xr.broadcast(field.lat, field.lon)
+    return xr.DataArray(
+        field.values,
+        {
+            "time": field.time,
+            "lat": (("y", "x"), lat.values - 2 + np.sin(np.radians(lon.values))),
+            "lon": (("y", "x"), (lon + lat / 5).values % 360),
+        },
+        ("time", "y", "x"),
+        field.name,
+        field.attrs,
+    )
+
+
 def as_levels(field, count):
     """The same values as so many levels, each on a coarser grid."""
-    levels = [field[..., first::count].drop_vars("lon") for first in range(count)]
-    return xr.concat(levels, "level").assign_coords(level=range(count), lon=field.lon[::count])
+    levels = [field[..., first::count] for first in range(count)]
+    joined = xr.concat(levels, "level", coords="minimal", compat="override", join="override")
+    return joined.assign_coords(level=range(count))
 
 
 def command(*arguments):
@@ -387,8 +428,8 @@ def print_slowest(fits, timings, count=10):
 
 def print_growth(timings):
     print("\n| Grows faster than its data | Ten times the | Times the time |\n|---|---|---|")
-    for size in timings:
-        for call, timing in timings[size].items():
+    for size in TENFOLD:
+        for call, timing in timings.get(size, {}).items():
             growth = timing.seconds / timings["usual"][call].seconds
             if growth > FASTER_THAN_DATA and timing.seconds > NOTICEABLE:
                 print(f"| `{call}` | {size} | {'over ' * timing.capped}{growth:.0f} |")
@@ -397,7 +438,7 @@ def print_growth(timings):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--source", default="memory", choices=["memory", "dask", "files", "cli"])
-    parser.add_argument("--sizes", nargs="+", default=list(SIZES), choices=SIZES)
+    parser.add_argument("--sizes", nargs="+", default=["usual", *TENFOLD], choices=SIZES)
     parser.add_argument("--only", default="", help="time the calls that match this pattern")
     parser.add_argument("--skip", default="^$", help="leave out the calls that match this one")
     parser.add_argument("--cap", type=float, default=60, help="seconds of CPU for each call")
