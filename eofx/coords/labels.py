@@ -95,6 +95,16 @@ class Samples:
         return math.prod(self.shape[:-1])
 
     @property
+    def member_sizes(self) -> dict[Hashable, int]:
+        """Of the dimensions that are pooled with time."""
+        return dict(zip(self.dims[:-1], self.shape[:-1], strict=True))
+
+    @property
+    def months(self) -> np.ndarray:
+        """The calendar month of each row."""
+        return self.tile(self.require_dates("A calendar month").month)
+
+    @property
     def position(self) -> np.ndarray:
         """Where each step lies on the axis that a trend runs along."""
         if self.timeline is not None:

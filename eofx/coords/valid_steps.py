@@ -9,7 +9,8 @@ import numpy as np
 import xarray as xr
 
 from eofx.coords import calendars, grib, leads
-from eofx.coords.calendars import DAY, MONTH
+from eofx.coords.calendars import MONTH
+from eofx.coords.means import mid_last_month
 from eofx.coords.timeline import (
     BOUNDS_SLACK,
     Timeline,
@@ -52,7 +53,7 @@ def valid_steps(
         # Where months differ in length, cfgrib gives each start the leads of all the others too.
         is_step = keys % MONTH == 0
         if is_step.any():
-            stamps = np.where(is_step, keys - MONTH + 14 * DAY, keys)
+            stamps = np.where(is_step, mid_last_month(keys), keys)
             distinct, index = _distinct(stamps, is_step)
             return ValidSteps(_months(distinct, 1, 0, calendar), index, stamps)
     length = grib.even_spacing(lead) if are_ends else 0

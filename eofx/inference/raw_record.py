@@ -24,6 +24,7 @@ from eofx.coords import align
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, Sampling, Space, read_samples
 from eofx.coords.spans import Spacing
+from eofx.coords.years import years_of
 from eofx.errors import InputError, argument
 from eofx.inference.recipe import Recipe
 from eofx.linalg.regression import squares_and_gaps
@@ -37,7 +38,6 @@ from eofx.preprocess.select import Rows, Selection, choose_samples
 from eofx.preprocess.steps import Baseline
 from eofx.preprocess.weights import RawWeights, normalised
 from eofx.results.decomposition import Decomposition
-from eofx.stats import folds
 from eofx.stats.folds import Fold
 
 _LONGEST_GRAM = 2500  # rows of a record that is compressed
@@ -123,7 +123,7 @@ class Record:
     @cached_property
     def years(self) -> np.ndarray:
         """Of each sample."""
-        return folds.years_of(self.samples)
+        return years_of(self.samples)
 
     @cached_property
     def pipeline(self) -> Pipeline:
@@ -165,7 +165,7 @@ class Record:
         hidden = np.zeros(record.n_steps, dtype=bool)
         if not fold.test.size:
             return record.tile(hidden)
-        years = folds.years_of(record, like=self.samples)[: record.n_steps]
+        years = years_of(record, like=self.samples)[: record.n_steps]
         steps = sampling.take(np.unique(fold.held_out % self.samples.n_steps)).steps
         others = np.setdiff1d(np.flatnonzero(self.valid), fold.held_out)
         trained = sampling.take(np.unique(others % self.samples.n_steps)).steps

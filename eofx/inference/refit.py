@@ -24,6 +24,7 @@ from eofx.blocks.matrix import (
 )
 from eofx.blocks.sources import from_array
 from eofx.blocks.workspace import Workspace, workspace
+from eofx.coords.years import years_of
 from eofx.errors import InputError, argument
 from eofx.inference.fold_view import FEW_ROWS, FoldView
 from eofx.inference.raw_record import Columns, Record
@@ -40,7 +41,7 @@ from eofx.stats.folds import Fold, Scheme
 
 def fold_needs(selection: Selection, scheme: Scheme) -> dict[str, int]:
     """What a fold holds of a field that has no gaps, as far as its labels tell."""
-    years = folds.years_of(selection.samples)
+    years = years_of(selection.samples)
     n_test = max(len(fold.test) for fold in scheme.folds(years, np.arange(len(years))))
     return {"The years held out": 2 * n_test * len(selection.space) * selection.dtype.itemsize}
 

@@ -26,16 +26,24 @@ def simple_structure(
     validation.number("power", power, 4, least=1)
     lengths = np.sqrt(np.einsum("ij,ij->j", weighted, weighted))
     # Kaiser's scaling would give a full say to cells that hold only rounding, or have no weight.
-    counted = lengths > 1e-6 * lengths.max()
-    cells = np.compress(counted, weighted, axis=1)
-    shares = shares[counted]
-    cells /= lengths[counted] if kaiser else np.sqrt(shares) * np.linalg.norm(lengths)
+    has_say = lengths > 1e-6 * lengths.max()
+    cells = np.compress(has_say, weighted, axis=1)
+    shares = shares[has_say]
+    cells /= lengths[has_say] if kaiser else np.sqrt(shares) * np.linalg.norm(lengths)
     rotation, iterations = _varimax(cells, shares)
     details: dict[str, Any] = {"kaiser": bool(kaiser), "rotation_iterations": iterations}
     if method == "promax":
         rotation = _promax(rotation @ cells, shares, power) @ rotation
         details["power"] = power
     return rotation, details
+
+
+def rotated_variances(rotation: np.ndarray, products: np.ndarray) -> np.ndarray:
+    """The covariance of each mode's term with their sum: these add up even if the PCs correlate.
+
+    `products` are those of the weighted loadings before the rotation. Leading axes are broadcast.
+    """
+    return np.vecdot(rotation @ products, np.linalg.inv(rotation).mT)
 
 
 def _varimax(cells: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, int]:
@@ -86,8 +94,8 @@ def _cubes(cells: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     def from_cells(rotation: np.ndarray) -> np.ndarray:
         total = np.zeros((k, k))
         for tile in tiles:
-            turned = rotation @ tile
-            total += turned * turned * turned @ tile.T
+            rotated = rotation @ tile
+            total += rotated * rotated * rotated @ tile.T
         return total
 
     if k**3 > 8 * n_cells or k > _MOST_MODES_BY_MOMENTS:

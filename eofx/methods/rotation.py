@@ -8,7 +8,7 @@ import numpy as np
 
 from eofx import validation
 from eofx.errors import InputError
-from eofx.linalg.rotation import simple_structure
+from eofx.linalg.rotation import rotated_variances, simple_structure
 from eofx.results.decomposition import Decomposition
 from eofx.results.modes import Modes
 
@@ -71,14 +71,13 @@ def cell_shares(fit: Decomposition) -> np.ndarray:
 
 
 def _variances(rotation: np.ndarray, products: np.ndarray) -> np.ndarray:
-    """The covariance of each mode's term with their sum: these add up even if the PCs correlate."""
-    variances = np.diag(rotation @ products @ np.linalg.inv(rotation))
+    variances = rotated_variances(rotation, products)
     if not (variances > 0).all():
         raise InputError(
             "The rotation made the modes so alike that they cancel each other. Lower n_modes= or, "
             "with promax, power=."
         )
-    return variances.copy()
+    return variances
 
 
 def rotated(

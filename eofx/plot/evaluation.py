@@ -270,7 +270,7 @@ def _observed_title(scores: Scores, runs: Runs) -> str:
 
 def _title(name: str, runs: pd.DataFrame) -> str:
     """Of several members, with the means of their scores."""
-    correlation = f"{runs['pattern_correlation'].mean():.2f}".replace("-", "\N{MINUS SIGN}")
+    correlation = text.fixed(runs["pattern_correlation"].mean(), 2)
     scores = f"r {correlation}, {runs['variance_fraction'].mean():.0%}"
     if _is_own(runs) and (runs["match"] != runs["mode"]).any():
         scores += f", EOF {'/'.join(map(str, np.unique(runs['match'])))}"

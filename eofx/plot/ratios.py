@@ -34,8 +34,7 @@ class RatioPlot(ModesPlot):
         units = ratio.attrs["units"]
         if units == "1":
             return f"Series {mode} (ratio {ratio.item():.2f})"
-        times = " ×" if units[0].isdigit() else ""  # as in "5 days"
-        return f"Series {mode} ({ratio.item():.1f}{times} {units})"
+        return f"Series {mode} ({text.duration(ratio.item(), units)})"
 
     def _draw_scree(self, ax: Axes, fraction: xr.DataArray, filled: list[int]) -> None:
         modes = fraction["mode"].values

@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from eofx.coords.labels import Samples
-from eofx.coords.timeline import Timeline
+from eofx.coords.labels import Samples, arrays_of
+from eofx.coords.years import years_of
 from eofx.plot import colours, groups, layout, pages, series, text
 from eofx.plot.groups import Group, Subplot
 from eofx.plot.layout import PAGE_WIDTH, AxesLike, Size
@@ -123,8 +123,8 @@ class RegimesPlot:
         """
         timeline = self._samples.require_dates("A figure of frequencies by year")
         ax = ax or _new_axes(PAGE_WIDTH)
-        season_years = _season_years(timeline)
-        years, year = np.unique(self._samples.tile(season_years), return_inverse=True)
+        season_years = years_of(self._samples)
+        years, year = np.unique(season_years, return_inverse=True)
         labels = self._regimes.labels.values.ravel()
         totals = np.bincount(year, ~np.isnan(labels)).clip(1)
         bottom = np.zeros(len(years))
@@ -140,7 +140,7 @@ class RegimesPlot:
         ax.set_ylabel("Frequency (%)", **text.LABEL)
         _legend_below(ax, 0.12)
         layout.style_axes(ax)
-        crosses_new_year = (season_years != timeline.year).any()
+        crosses_new_year = (season_years != self._samples.tile(timeline.year)).any()
         period = "season, in the year of its end" if crosses_new_year else "year"
         layout.set_title(ax, f"Regimes by {period}")
         return ax
@@ -174,14 +174,15 @@ class RegimesPlot:
         regimes = self._regimes
         duration = regimes.duration
         titles = [
-            f"Regime {number} ({text.percent(share)}, {_length(steps, duration.units)})"
+            f"Regime {number} ({text.percent(share)}, {text.duration(steps, duration.units)})"
             for number, share, steps in zip(
                 duration["regime"].values, regimes.frequency.values, duration.values, strict=True
             )
         ]
         patterns = regimes.patterns.assign_coords(regime=titles)
-        variables = patterns.values() if isinstance(patterns, xr.Dataset) else [patterns]
-        return [_on_one_scale(*groups.of_field(variable, style)) for variable in variables]
+        return [
+            _on_one_scale(*groups.of_field(variable, style)) for variable in arrays_of(patterns)
+        ]
 
     def _colours(self) -> list:
         count = self._regimes.n_regimes
@@ -256,17 +257,3 @@ def _legend_below(ax: Axes, distance: float) -> None:
         fontsize=text.SMALL,
         borderaxespad=0,
     )
-
-
-def _length(steps: float, units: str) -> str:
-    """As in "5.2 days", or "5.2 × 6 hours"."""
-    times = " ×" if units[0].isdigit() else ""
-    return f"{steps:.1f}{times} {units}"
-
-
-def _season_years(timeline: Timeline) -> np.ndarray:
-    """The months that lead up to New Year count for the next, if the record leaves some out."""
-    absent = np.setdiff1d(np.arange(1, 13), timeline.month)
-    if not absent.size or absent[0] == 1:
-        return timeline.year
-    return timeline.year + (timeline.month > absent[-1])

@@ -68,7 +68,7 @@ def _decimals(runs: Sequence[tuple[str, pd.DataFrame]]) -> int:
 
 def _score(runs: pd.DataFrame, score: str, factor: int, decimals: int) -> Cell:
     def written(values: pd.Series) -> str:
-        return f"{factor * values.mean():.{decimals}f}".replace("-", "\N{MINUS SIGN}")
+        return text.fixed(factor * values.mean(), decimals)
 
     values = runs[score]
     lower = runs[f"{score}_lower"]

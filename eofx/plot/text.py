@@ -98,6 +98,17 @@ def number(value: float) -> str:
     return f"{value:.8g}".replace("-", "\N{MINUS SIGN}")
 
 
+def fixed(value: float, decimals: int) -> str:
+    """As `number`, with so many decimals."""
+    return f"{value:.{decimals}f}".replace("-", "\N{MINUS SIGN}")
+
+
+def duration(steps: float, units: str) -> str:
+    """As in "5.2 days", or "5.2 × 6 hours"."""
+    times = " ×" if units[0].isdigit() else ""
+    return f"{steps:.1f}{times} {units}"
+
+
 def shortened(labels: Sequence[str], most: int = 8) -> str:
     if len(labels) > most:
         labels = [*labels[: most - 1], "...", labels[-1]]

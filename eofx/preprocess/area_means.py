@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -15,6 +15,7 @@ from eofx.blocks.sources import Source, computed, source_of
 from eofx.blocks.workspace import Size
 from eofx.coords import area, contents, decode, roles
 from eofx.coords.labels import only, sample_dims
+from eofx.coords.roles import F
 from eofx.errors import InputError, argument
 from eofx.preprocess.filters import as_filtered, known_filter
 from eofx.preprocess.options import Missing, Options, Weights, parse_options
@@ -22,8 +23,6 @@ from eofx.preprocess.recoding import Recoding
 from eofx.preprocess.screening import Evidence, check_finite, check_no_codes, evidence_in
 from eofx.preprocess.select import Variable, choose_cells
 from eofx.preprocess.weights import RawWeights, check_weights, weights_of
-
-F = TypeVar("F", xr.DataArray, xr.Dataset)
 
 _POSITIONS = (roles.LATITUDE, roles.LONGITUDE, roles.ROTATED_LATITUDE, roles.ROTATED_LONGITUDE)
 _NOT_HORIZONTAL = (

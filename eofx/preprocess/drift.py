@@ -221,7 +221,7 @@ def _systems(hindcast: Forecast, forecast: Forecast) -> np.ndarray:
     known = hindcast.placement.samples
     given = forecast.placement.samples
     numbers = xr.Variable(given.dims[:-1], np.zeros(given.shape[:-1], dtype=int))
-    for dim, size in zip(known.dims[:-1], known.shape[:-1], strict=True):
+    for dim, size in known.member_sizes.items():
         if not roles.plays(roles.MEMBER, known.coords, dim):
             numbers = numbers * size + _places(hindcast, forecast, dim)
     return numbers.transpose(*given.dims[:-1]).values.ravel()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import xarray as xr
@@ -13,6 +13,7 @@ from eofx.blocks.blockwise import blockwise, blockwise_with_overlap
 from eofx.blocks.sources import working_dtype
 from eofx.blocks.workspace import Workspace, workspace
 from eofx.coords.labels import average, only
+from eofx.coords.roles import F
 from eofx.errors import InputError, argument
 from eofx.preprocess.data_matrix import DataMatrix, RawFill
 from eofx.preprocess.earlier import step_attrs
@@ -22,8 +23,6 @@ from eofx.preprocess.placement import Placement
 from eofx.preprocess.preprocessor import Pipeline, Preprocessor
 from eofx.preprocess.select import Selection, select
 from eofx.preprocess.steps import Centre, Parameters
-
-F = TypeVar("F", xr.DataArray, xr.Dataset)
 
 _WINDOWS_HELD = 14  # measured: blocks of three, as read, rechunked and filtered
 

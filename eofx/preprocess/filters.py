@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 import xarray as xr
 
 from eofx.blocks.matrix import zero_gaps
 from eofx.coords.labels import Samples, arrays_of, only
+from eofx.coords.roles import F
 from eofx.coords.spans import in_steps, in_time, same_span
 from eofx.errors import InputError, argument
 from eofx.preprocess.options import Options
@@ -21,8 +21,6 @@ _NYQUIST = 2  # steps: the shortest period that a record holds
 _ROWS_AT_A_TIME = 32  # more would multiply by more zeros, and fewer slow the product down
 _FILTERED = "filtered"
 _AS_FILTERED = "as_filtered"  # in the encoding, which xarray keeps only when it selects
-
-F = TypeVar("F", xr.DataArray, xr.Dataset)
 
 
 @dataclass(frozen=True, eq=False)

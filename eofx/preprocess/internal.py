@@ -126,5 +126,4 @@ def ensemble_mean(fitted: Samples, samples: Samples) -> EnsembleMean:
 
 
 def _pooled(samples: Samples) -> list[Hashable]:
-    sizes = zip(samples.dims[:-1], samples.shape[:-1], strict=True)
-    return [dim for dim, size in sizes if size > 1]
+    return [dim for dim, size in samples.member_sizes.items() if size > 1]

@@ -122,19 +122,15 @@ def member_numbers(fitted: Samples, samples: Samples) -> np.ndarray:
     """Which of the fitted members each of the samples' members is."""
     places = []
     for dim in fitted.dims[:-1]:
-        shape = [size if own == dim else 1 for own, size in _member_sizes(samples).items()]
+        shape = [size if own == dim else 1 for own, size in samples.member_sizes.items()]
         along = _places_along(dim, fitted, samples).reshape(shape)
         places.append(np.broadcast_to(along, samples.shape[:-1]).ravel())
     return np.ravel_multi_index(places, fitted.shape[:-1])
 
 
-def _member_sizes(samples: Samples) -> dict[Hashable, int]:
-    return dict(zip(samples.dims[:-1], samples.shape[:-1], strict=True))
-
-
 def _places_along(dim: Hashable, fitted: Samples, samples: Samples) -> np.ndarray:
     known = _labels(fitted, dim)
-    size = _member_sizes(samples).get(dim)
+    size = samples.member_sizes.get(dim)
     if len(known) == 1 and size in (None, 1) and dim not in samples.coords.variables:
         return np.array([0])
     if dim not in samples.coords.variables:  # only the whole ensemble is known by its order
@@ -153,7 +149,7 @@ def _places_along(dim: Hashable, fitted: Samples, samples: Samples) -> np.ndarra
 def _labels(samples: Samples, dim: Hashable) -> list:
     if dim in samples.coords.variables:
         return np.atleast_1d(samples.coords.variables[dim].values).tolist()
-    return list(range(_member_sizes(samples)[dim]))
+    return list(range(samples.member_sizes[dim]))
 
 
 def _unknown_member(reason: str) -> InputError:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from functools import partial
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import numpy as np
 import xarray as xr
@@ -16,12 +16,11 @@ from eofx.blocks.workspace import Size, block_size
 from eofx.coords import cells, contents, decode, remap, roles
 from eofx.coords.decode import Field
 from eofx.coords.remap import Method
+from eofx.coords.roles import F
 from eofx.coords.surface import Surface
 from eofx.errors import InputError, NoOverlapError, concerning
 from eofx.preprocess.block_screen import screened
 from eofx.preprocess.options import Missing, parse_codes
-
-F = TypeVar("F", xr.DataArray, xr.Dataset)
 
 _REGRIDDED = "regridded"  # an attribute: how, and from what
 _STAND_IN = "<target>"  # names a variable without values on the target grid
@@ -90,10 +89,10 @@ def regrid(
         return regridded(array)
 
     arrays = decode.variables(field, None, _map_names(field))
-    has_maps = any(_is_map(array) for array in arrays)
+    has_maps = any(_has_positions(array) for array in arrays)
     results = {array.name: array for array in arrays}
     for array in arrays:
-        if _is_map(array) or not has_maps:  # series beside maps stay as they are
+        if _has_positions(array) or not has_maps:  # series beside maps stay as they are
             with concerning(f"For {array.name}"):
                 results[array.name] = regridded(array)
     return xr.Dataset(results, attrs=_still_true(field.attrs))
@@ -141,10 +140,12 @@ def _map_names(dataset: xr.Dataset) -> list[Hashable]:
     """The variables that `fit` would take, and maps without time such as the orography."""
     in_time = contents.field_names(dataset)
     others = [name for name in contents.field_names(dataset, ()) if name not in in_time]
-    return in_time + [name for name in others if _is_map(cells.with_positions(dataset, name))]
+    return in_time + [
+        name for name in others if _has_positions(cells.with_positions(dataset, name))
+    ]
 
 
-def _is_map(field: xr.DataArray) -> bool:
+def _has_positions(field: xr.DataArray) -> bool:
     return any(position is not None and position.ndim for position in roles.positions(field))
 
 

@@ -14,6 +14,7 @@ from eofx.blocks.workspace import Size
 from eofx.coords import align
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, only
+from eofx.coords.years import years_of
 from eofx.errors import InputError, NoOverlapError
 from eofx.preprocess.conform import conform
 from eofx.preprocess.forecasts import lead_dims
@@ -256,7 +257,7 @@ def calibrate(
     design = _design(fit, fit.samples, fit.series)
     lattice = Lattice.of(fit.samples, np.ones_like(known))
     inflation = None if n_effective is None else len(train) / n_effective
-    years = folds.years_of(fit.samples)
+    years = years_of(fit.samples)
     if len(np.unique(years[train])) < folds.N_BLOCKS:  # too short to hold out whole years
         years = np.arange(len(years))
     problem = Problem(design, values, fit.n_modes, level, lattice, years, inflation)

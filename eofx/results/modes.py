@@ -22,9 +22,13 @@ from eofx.results import layout, projection, protocol, reconstruction, signs, su
 from eofx.results.calibration import Calibration, calibrate
 from eofx.results.decomposition import Decomposition, per_deviation
 from eofx.results.evaluation import Evaluation
-from eofx.results.models import recipe
 from eofx.results.models.evaluate import evaluate
-from eofx.results.models.recipe import Trends
+from eofx.results.models.options import (
+    Trends,
+    check_can_be_evaluated,
+    options_for_models,
+    with_earlier_steps,
+)
 from eofx.results.models.runs import Models
 from eofx.results.projection import Domain, NewData
 from eofx.results.projector import Projector
@@ -321,10 +325,10 @@ class Modes:
             The scores are those of PCMDI's metrics package, https://github.com/PCMDI/pcmdi_metrics,
             without its removal of the domain's mean.
         """
-        recipe.check_can_be_evaluated(self._fit)
-        fit = recipe.with_earlier_steps(self._fit)
+        check_can_be_evaluated(self._fit)
+        fit = with_earlier_steps(self._fit)
         level = validation.probability("level", level, 0.95)
-        options = recipe.options_for_models(fit, years, missing, fit.budget(max_memory))
+        options = options_for_models(fit, years, missing, fit.budget(max_memory))
         return evaluate(fit, models, dim, options, detrend, level)
 
     def reconstruct(

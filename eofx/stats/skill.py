@@ -120,7 +120,7 @@ def seasons_of(samples: Samples) -> np.ndarray:
     timeline = samples.timeline
     if timeline is None or timeline.step == "yearly":
         return np.zeros(len(samples), dtype=int)
-    return samples.tile(timeline.month)
+    return samples.months
 
 
 def categories(observed: np.ndarray, bounds: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 from eofx.coords.labels import read_samples
+from eofx.coords.years import years_of
 from eofx.stats import folds
 from eofx.stats.skill import Terciles
 
@@ -30,7 +31,7 @@ def test_a_winter_and_all_its_members_are_one_year(freq):
     winters = field[field.time.dt.month.isin([11, 12, 1, 2]).values]
     samples = read_samples(xr.concat([winters] * 2, "member"), ("member", "time"))
     expected = winters.time.dt.year + (winters.time.dt.month > 6)
-    assert (folds.years_of(samples).reshape(2, -1) == expected.values).all()
+    assert (years_of(samples).reshape(2, -1) == expected.values).all()
 
 
 @pytest.mark.parametrize("n_years", [29, 30, 31])

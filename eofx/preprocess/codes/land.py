@@ -10,7 +10,7 @@ import xarray as xr
 from eofx.preprocess.codes.spelling import refusal
 from eofx.preprocess.screening import FEW_LEVELS, OVERSHOOT, Levels, extremes, probed_rows
 
-_FEWEST_STEPS = 3
+FEWEST_STEPS = 3  # to show that a cell is constant
 _LEAST_LAND = 0.02  # of the cells
 _NINES = [(10**digits - 1) / 10**places for digits in range(2, 8) for places in range(digits + 1)]
 _SIGNED_NINES = np.array([*_NINES, *np.negative(_NINES)], np.float32)  # 0.99, 9.9, 99 and so on
@@ -45,11 +45,11 @@ def check_no_land_code(
 
     It can lie among the data. A fit takes no harm from constant cells, but a mean over cells does.
     """
-    lowest, highest = extremes(panel)
-    varying = panel[:, lowest < highest]
-    held = _constants_among(suspects, lowest, highest)
+    constants = constant_values(panel)
+    varying = panel[:, np.isnan(constants) & ~np.isnan(panel).all(axis=0)]
+    held = Levels.of(constants[_is_among(suspects, constants)])
     for value in held.values[held.counts > _LEAST_LAND * panel.shape[1]].tolist():
-        if len(panel) < _FEWEST_STEPS or not varying.size:
+        if len(panel) < FEWEST_STEPS or not varying.size:
             if _piles_up(Levels.of(panel), value):
                 raise refusal([value], declared, "in many cells, far more than the values near it")
         elif np.mean(varying == value) < _BY_CHANCE:
@@ -58,13 +58,17 @@ def check_no_land_code(
 
 def may_hold_land_code(panel: np.ndarray, suspects: np.ndarray) -> bool:
     """Of any part of a record: whether some cell holds a suspect value throughout."""
-    return bool(_constants_among(suspects, *extremes(probed_rows(panel))).values.size)
+    return bool(_is_among(suspects, constant_values(probed_rows(panel))).any())
 
 
-def _constants_among(suspects: np.ndarray, lowest: np.ndarray, highest: np.ndarray) -> Levels:
-    """The suspect values of the cells that do not vary."""
-    constants = Levels.of(lowest[lowest == highest])
-    return constants.take(np.isin(constants.values.astype(np.float32), suspects))
+def constant_values(panel: np.ndarray) -> np.ndarray:
+    """The one value of each cell that does not vary, and NaN for the others."""
+    lowest, highest = extremes(panel)
+    return np.where(lowest == highest, lowest, np.nan)
+
+
+def _is_among(suspects: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.isin(values.astype(np.float32), suspects)
 
 
 def _piles_up(levels: Levels, value: float) -> bool:

@@ -106,8 +106,7 @@ def _less_mean(field: xr.DataArray, band: list[float], work: Workspace) -> xr.Da
 
 
 def _check_is_one_run(selection: Selection) -> None:
-    samples = selection.samples
-    others = [dim for dim, size in zip(samples.dims[:-1], samples.shape, strict=False) if size > 1]
+    others = [dim for dim, size in selection.samples.member_sizes.items() if size > 1]
     if others:
         raise InputError(
             f"{others[0]!r} is neither time, a member nor part of the observed grid. Select one "
@@ -137,7 +136,7 @@ def _check_has_months(fit: Decomposition, data: DataMatrix) -> None:
         return
     if fit.samples.timeline.step == "yearly":
         return
-    observed = fit.samples.tile(fit.samples.timeline.month)[fit.valid]
+    observed = fit.samples.months[fit.valid]
     absent = np.setdiff1d(observed, data.samples.timeline.month[data.valid])
     if absent.size:
         raise InputError(

@@ -20,7 +20,7 @@ from eofx.stats.lattice import Lattice
 _LEAST_KEPT = 0.1  # of a variance, when the share of chance is taken out
 
 
-class Record(NamedTuple):
+class RecordSize(NamedTuple):
     """How well a record estimates covariances."""
 
     freedom: int  # its samples, less the terms of its climatology and trend
@@ -28,7 +28,7 @@ class Record(NamedTuple):
     memory: np.ndarray  # along each direction: how many samples are worth one independent one
 
     @classmethod
-    def of(cls, source: Decomposition | DataMatrix, series: np.ndarray) -> Record:
+    def of(cls, source: Decomposition | DataMatrix, series: np.ndarray) -> RecordSize:
         """`series` are its valid samples along some directions."""
         sizes = sample_size.for_variance(series, Lattice.of(source.samples, source.valid))
         freedom = max(source.n_samples - source.preprocessor.n_baseline_terms, 1)
@@ -48,8 +48,8 @@ class Climate(NamedTuple):
     directions: np.ndarray  # (directions, cells), weighted
     variances: np.ndarray
     rest: float  # spread over so many further directions that each holds next to none
-    observations: Record
-    run: Record
+    observations: RecordSize
+    run: RecordSize
 
 
 def shared_climate(data: DataMatrix, svd: Svd, observed: Observed) -> Climate:
@@ -62,11 +62,11 @@ def shared_climate(data: DataMatrix, svd: Svd, observed: Observed) -> Climate:
     loadings = observed.weighted(svd.products) / data.divisor**0.5
     along = loadings @ known.T
     beside = np.linalg.svd(along)[0][:, n_known:]
-    turn, further_sizes, further = np.linalg.svd(beside.T @ loadings, full_matrices=False)
+    rotation, further_sizes, further = np.linalg.svd(beside.T @ loadings, full_matrices=False)
     left_in_run = max(mean_variance(data) - np.sum(loadings**2), 0) + np.sum(further_sizes**2)
 
-    run = Record.of(data, svd.u[data.valid] @ np.hstack([along, beside @ turn]))
-    observations = Record.of(fit, fit.series[fit.valid] @ (observed.loadings @ known.T))
+    run = RecordSize.of(data, svd.u[data.valid] @ np.hstack([along, beside @ rotation]))
+    observations = RecordSize.of(fit, fit.series[fit.valid] @ (observed.loadings @ known.T))
     memory = np.concatenate([observations.memory, run.memory[n_known:]])
     observations = observations._replace(memory=memory)
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eofx.linalg.rotation import rotated_variances
 from eofx.results.models import patterns
-from eofx.results.models.climate import Climate, Record
+from eofx.results.models.climate import Climate, RecordSize
 from eofx.results.models.observed import Observed
 
 _ROTATED_CELLS = 600  # enough to find the same rotation as all would
@@ -31,7 +32,7 @@ class Draws(NamedTuple):
         return self._replace(loadings=chosen @ self.loadings, variances=variances)
 
 
-def draw(climate: Climate, record: Record, count: int, random: np.random.Generator) -> Draws:
+def draw(climate: Climate, record: RecordSize, count: int, random: np.random.Generator) -> Draws:
     """With their EOFs, largest first."""
     kept = record.freedom / record.divisor  # the climatology and trend take the remainder
     errors = record.errors
@@ -69,6 +70,6 @@ def rotated(draws: Draws, climate: Climate, observed: Observed) -> Draws:
     roots = observed.roots[cells]
     maps = climate.directions[:, cells] / roots
     leading = draws.loadings[:, : fit.n_modes]
-    turns = np.array([patterns.rotation_like(fit, one @ maps, roots**2) for one in leading])
-    variances = patterns.rotated_variances(turns, draws.variances[:, : fit.n_modes])
-    return draws._replace(loadings=turns @ leading, variances=variances)
+    rotations = np.array([patterns.rotation_like(fit, one @ maps, roots**2) for one in leading])
+    variances = rotated_variances(rotations, leading @ leading.mT)
+    return draws._replace(loadings=rotations @ leading, variances=variances)

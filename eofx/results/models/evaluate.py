@@ -15,9 +15,10 @@ from eofx.errors import Advice, InputError
 from eofx.preprocess.options import Options
 from eofx.results.decomposition import Decomposition
 from eofx.results.evaluation import Evaluation
-from eofx.results.models import recipe, scores
+from eofx.results.models import scores
 from eofx.results.models.anomalies import anomalies_of
 from eofx.results.models.observed import Observed
+from eofx.results.models.options import Trends, trend_for
 from eofx.results.models.runs import Models, Run, named_models, runs_of
 from eofx.results.models.sampling import sampling_range
 from eofx.results.models.side_by_side import Scored, doubtful, side_by_side
@@ -32,12 +33,12 @@ def evaluate(
     models: Models,
     dim: Hashable,
     options: Options,
-    trends: recipe.Trends,
+    trends: Trends,
     level: float,
 ) -> Evaluation:
     variable = fit.space.grids[0].name
     sources = named_models(models, dim, variable)
-    trend_of = {name: recipe.trend_for(name, fit.preprocessor.options, trends) for name in sources}
+    trend_of = {name: trend_for(name, fit.preprocessor.options, trends) for name in sources}
     scored: dict[str, list[Scored]] = {}
     failed: dict[str, Reason] = {}
     with workspace(options.max_memory) as work, progress("Models", len(sources)) as advance:

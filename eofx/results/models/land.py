@@ -8,7 +8,9 @@ import numpy as np
 import xarray as xr
 
 from eofx.coords import roles
+from eofx.preprocess.codes.land import FEWEST_STEPS, constant_values
 from eofx.preprocess.regridding import regrid
+from eofx.preprocess.screening import Levels
 from eofx.results.decomposition import Decomposition
 
 _PROBED_STEPS = 24
@@ -40,10 +42,11 @@ def without_filled_land(fit: Decomposition, field: xr.DataArray) -> xr.DataArray
 def _commonest_constant(field: xr.DataArray, time: Hashable) -> xr.DataArray:
     """The cells that hold it. The steps are drawn at random, so as not to keep to one month."""
     order = np.random.default_rng(0).permutation(field.sizes[time])
-    probed = field.isel({time: np.sort(order[:_PROBED_STEPS])}).compute()
-    lowest = probed.min([time])
-    is_constant = (lowest == probed.max([time])) & (probed.count([time]) > 2)
-    values, counts = np.unique(lowest.values[is_constant.values], return_counts=True)
-    if not values.size:
-        return is_constant
-    return is_constant & (lowest == values[counts.argmax()])
+    probed = field.isel({time: np.sort(order[:_PROBED_STEPS])}).transpose(time, ...)
+    panel = probed.values.reshape(len(probed), -1)
+    constants = constant_values(panel)
+    constants[np.sum(~np.isnan(panel), axis=0) < FEWEST_STEPS] = np.nan
+    values, counts = Levels.of(constants)
+    commonest = values[counts.argmax()] if values.size else np.nan
+    one_map = probed.isel({time: 0}, drop=True).drop_attrs(deep=False)
+    return one_map.copy(data=(constants == commonest).reshape(one_map.shape)).drop_encoding()

@@ -65,8 +65,3 @@ def rotation_like(fit: Decomposition, loadings: np.ndarray, weights: np.ndarray)
     kind = "promax" if "power" in fit.details else "varimax"
     power = fit.details.get("power", 1)
     return simple_structure(weighted, shares, kind, fit.details["kaiser"], power)[0]
-
-
-def rotated_variances(rotation: np.ndarray, eigenvalues: np.ndarray) -> np.ndarray:
-    """Those of EOFs after a rotation. They add up even if the PCs then correlate."""
-    return np.vecdot(rotation * eigenvalues[..., None, :], np.linalg.inv(rotation).mT)

@@ -14,7 +14,7 @@ from eofx.blocks.matrix import strips
 from eofx.linalg.svd import Svd
 from eofx.preprocess.data_matrix import DataMatrix
 from eofx.results.models import patterns
-from eofx.results.models.climate import Climate, Record, shared_climate
+from eofx.results.models.climate import Climate, RecordSize, shared_climate
 from eofx.results.models.draws import Draws, draw, rotated
 from eofx.results.models.observed import Observed
 
@@ -141,7 +141,7 @@ def _standardize(
 
 
 def _local_variance(
-    draws: Draws, climate: Climate, record: Record, observed: Observed
+    draws: Draws, climate: Climate, record: RecordSize, observed: Observed
 ) -> np.ndarray:
     """(draws, modes): of the cells over the climate's, weighted by a mode's squares."""
     squares = observed.loadings**2 / np.sum(observed.loadings**2, axis=1, keepdims=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from eofx.blocks.matrix import matmul
 from eofx.errors import InputError
+from eofx.linalg.rotation import rotated_variances
 from eofx.linalg.svd import Svd
 from eofx.preprocess.data_matrix import DataMatrix, leading_svd
 from eofx.results.models import patterns
@@ -73,11 +74,11 @@ def _own_modes(data: DataMatrix, svd: Svd, observed: Observed) -> tuple[Found, n
     maps = data.in_data_units(svd.u.T / root, loadings)
     if fit.is_rotated:
         count = fit.n_modes
-        turn = patterns.rotation_like(fit, loadings[:count, observed.cells], observed.roots**2)
-        turn = turn[np.argsort(-patterns.rotated_variances(turn, svd.squares[:count]))]
-        series = series[:, :count] @ np.linalg.inv(turn)
-        loadings = turn @ loadings[:count]
-        maps = turn @ maps[:count]
+        rotation = patterns.rotation_like(fit, loadings[:count, observed.cells], observed.roots**2)
+        rotation = rotation[np.argsort(-rotated_variances(rotation, np.diag(svd.squares[:count])))]
+        series = series[:, :count] @ np.linalg.inv(rotation)
+        loadings = rotation @ loadings[:count]
+        maps = rotation @ maps[:count]
 
     chosen = patterns.matching(observed.patterns, observed.weighted(maps), observed.roots)
     series = series @ chosen.T

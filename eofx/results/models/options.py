@@ -143,9 +143,8 @@ def _months_picked_before(fit: Decomposition) -> tuple[int, ...] | None:
 
 def _climatology(fit: Decomposition) -> Climatology:
     """Observations that came as anomalies needed none. A model's raw values still do."""
-    kind = fit.preprocessor.options.climatology
-    if kind not in ("mean", None) or _keeps_climate(fit):
-        return kind
+    if fit.preprocessor.cycle.is_seasonal or _keeps_climate(fit):
+        return fit.preprocessor.options.climatology
     return "auto"
 
 
@@ -157,7 +156,7 @@ def _keeps_climate(fit: Decomposition) -> bool:
     if fit.samples.timeline is None:
         return False
     series -= series.mean(axis=0)
-    month = fit.samples.tile(fit.samples.timeline.month)[fit.valid]
+    month = fit.samples.months[fit.valid]
     groups = [series[month == number] for number in np.unique(month)]
     seasonal = sum(len(group) * np.sum(group.mean(axis=0) ** 2) for group in groups) / len(series)
     by_chance = (len(groups) - 1) / len(series)
