@@ -256,6 +256,8 @@ def take_columns(matrix: Matrix, wanted: np.ndarray) -> np.ndarray:
 # Arithmetic on one panel.
 
 _IN_CACHE = 2**16  # values of a temporary array that stays in the processor's cache
+_STRIP_VALUES = 2**18  # of the rows that BLAS is given at a time
+_LEAST_STRIP_ROWS = 512
 _LEAST_CONVERTED_ROWS = 48  # with fewer, the calls cost more than the cache saves
 _MIXED_COLUMNS = 2**14
 _SUMMED_ROWS = 128  # so many squares add up in single precision without a loss
@@ -289,10 +291,13 @@ def over_columns(thin: np.ndarray, panel: np.ndarray) -> np.ndarray:
     """`thin @ panel.T`, in the precision of `thin`."""
     if thin.dtype != panel.dtype:
         return np.hstack([thin @ tile.T for _, tile in _converted(panel, thin.dtype)])
-    if not _has_small_kernels():
-        return thin @ panel.T
-
     k = len(thin)
+    if not _has_small_kernels():
+        product = np.empty((k, len(panel)), panel.dtype)
+        for rows in row_strips(panel):
+            np.matmul(thin, panel[rows].T, out=product[:, rows])
+        return product
+
     vectors = np.ascontiguousarray(thin.T)
     height = _tile_height(panel, k, least=_LEAST_TILE_ROWS)
     if height is None:
@@ -303,6 +308,11 @@ def over_columns(thin: np.ndarray, panel: np.ndarray) -> np.ndarray:
     np.matmul(tiles, vectors, out=product[:n_tiled].reshape(-1, height, k))
     product[n_tiled:] = rest @ vectors
     return product.T
+
+
+def row_strips(panel: np.ndarray) -> Iterator[slice]:
+    """Some rows at a time. Given all, BLAS goes down the panel several times, past the cache."""
+    return strips(len(panel), max(_STRIP_VALUES // max(panel.shape[1], 1), _LEAST_STRIP_ROWS))
 
 
 @cache

@@ -30,6 +30,8 @@ from eofx.blocks.matrix import (
     adjoint,
     double,
     mixed_in_place,
+    over_columns,
+    row_strips,
     sum_of_squares,
     sweep,
 )
@@ -49,7 +51,8 @@ _REFITTING_SWEEPS = 4
 _INERTIA = 2  # sweeps, after which the momentum is a half
 _MOST_SWEEPS = 50  # for each ridge
 _LARGE = 4  # times the sample: such a matrix is worth the search for fewer sweeps
-_SHORTCUTS = ((1, 3), (2, 4))  # the most sweeps at each ridge, and at the last
+_SHORTCUTS = (1, 2)  # the most sweeps at each ridge
+_CLOSING_SWEEPS = 3  # and up to so many more at the last
 _SHORTCUT_LOSS = 0.05  # the share by which fewer sweeps may raise the squared error
 _INDEPENDENT = 1e-6  # a singular value of the regressors, relative to their first
 _TRACE = 1e-12  # of the largest: keeps a direction from vanishing altogether
@@ -219,15 +222,16 @@ def _shortened(
     problems: list[_Problem], folds: list[Fold], start: _Rehearsal, best: _Rehearsal
 ) -> _Rehearsal:
     """Down the same ridges in fewer sweeps, if that fills as well. Scattered gaps need few."""
-    counts = Counter(best.states[0].ridges[1:])
-    for most, most_at_last in _SHORTCUTS:
+    rehearsed = best.states[0].ridges
+    counts = Counter(rehearsed[1:])
+    for most in _SHORTCUTS:
+        ridges = [ridge for ridge, count in counts.items() for _ in range(min(count, most))]
+        ridges += ridges[-1:] * _CLOSING_SWEEPS
         short = start
-        for ridge, count in counts.items():
-            for _ in range(most_at_last if ridge == min(counts) else min(count, most)):
-                short = _sweep_folds(problems, folds, short, ridge)
-        is_shorter = len(short.states[0].ridges) < len(best.states[0].ridges)
-        if is_shorter and short.error <= (1 + _SHORTCUT_LOSS) * best.error:
-            return short
+        for ridge in ridges[: len(rehearsed) - 2]:
+            short = _sweep_folds(problems, folds, short, ridge)
+            if ridge == rehearsed[-1] and short.error <= (1 + _SHORTCUT_LOSS) * best.error:
+                return short
     return best
 
 
@@ -320,7 +324,7 @@ def _step(
     into = {"projections": projections}
     image = sweep(problem.matrix, kernel, *by_column, label="Filling gaps", into=into).total
 
-    eigenvalues, eigenvectors = descending_eigh(basis.conj() @ image)
+    eigenvalues, eigenvectors = descending_eigh(basis.conj() @ image.T)
     shares = _signal_shares(eigenvalues[:_MAX_RANK], ridge)
     leading = eigenvectors[:, : len(shares)]
     loadings = mixed_in_place(adjoint(leading * shares).astype(dtype), projections[n_fixed:])
@@ -328,7 +332,7 @@ def _step(
     return _Estimate(
         left=np.hstack([problem.fixed.T, basis.T @ leading]),
         right=projections[: n_fixed + len(loadings)],
-        basis=((image + shift * basis.T) @ eigenvectors).T,
+        basis=eigenvectors.T @ (image + shift * basis),
         eigenvalues=eigenvalues[: len(shares)],
     )
 
@@ -354,14 +358,22 @@ def _fill_and_project(
     *rights: np.ndarray,
 ) -> PanelResult:
     """The kernel of `_step`."""
-    filled = left @ np.vstack(rights)
-    # Both ignore NaN, so together they copy the values present, much faster than a mask would.
-    np.fmin(filled, panel, out=filled)
-    np.fmax(filled, panel, out=filled)
+    filled = with_estimates(panel, left, np.vstack(rights))
     projections = directions @ filled
     weighted = (projections[n_fixed:] * weights).astype(left.dtype)
-    image = filled @ adjoint(weighted)  # the Gram matrix times the basis
+    image = over_columns(weighted.conj(), filled)  # the Gram matrix times the basis
     return PanelResult(image, {"projections": projections})
+
+
+def with_estimates(panel: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """A copy of the panel that has the values of `left @ right` in its gaps."""
+    filled = np.empty(panel.shape, panel.dtype)
+    for rows in row_strips(panel):
+        strip = np.matmul(left[rows], right, out=filled[rows])
+        # Both ignore NaN, so together they copy the values present, much faster than a mask would.
+        np.fmin(strip, panel[rows], out=strip)
+        np.fmax(strip, panel[rows], out=strip)
+    return filled
 
 
 def _signal_shares(eigenvalues: np.ndarray, ridge: float) -> np.ndarray:

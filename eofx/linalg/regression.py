@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eofx.blocks.matrix import as_slice, sum_of_squares, zero_gaps
+from eofx.blocks.matrix import as_slice, over_rows, sum_of_squares, zero_gaps
+from eofx.linalg.symmetric import symmetric_entries
 
 _ROWS_IN_CACHE = 256
 # Harmonics seen in one season only are nearly dependent. Directions weaker than this are dropped.
@@ -147,16 +148,22 @@ def _fit_with_gaps(basis: np.ndarray, values: np.ndarray) -> np.ndarray:
         sums = values.sum(axis=0, keepdims=True, dtype=np.result_type(values, float))
         fitted = sums / np.maximum(counts, 1)
     else:
-        inverse = _inverse(_products(basis, basis, present))
-        fitted = (inverse @ (values.T @ basis)[..., None])[..., 0].T
+        inverse = _inverse(_normal_matrices(basis, present))
+        fitted = (inverse @ over_rows(basis.T, values).T[..., None])[..., 0].T
     return np.where(counts >= basis.shape[1], fitted, np.nan)
 
 
 def _products(left: np.ndarray, right: np.ndarray, present: np.ndarray) -> np.ndarray:
     """(columns, a, b): `left.T @ right` over the rows that are present in each column."""
     pairs = left[:, :, None] * right[:, None, :]
-    sums = present.T.astype(float) @ pairs.reshape(len(left), left.shape[1] * right.shape[1])
-    return sums.reshape(present.shape[1], left.shape[1], right.shape[1])
+    sums = over_rows(pairs.reshape(len(left), left.shape[1] * right.shape[1]).T, present)
+    return sums.T.reshape(present.shape[1], left.shape[1], right.shape[1])
+
+
+def _normal_matrices(basis: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """As `_products` of the basis with itself, at half the cost."""
+    i, j, square = symmetric_entries(basis.shape[1])
+    return over_rows((basis[:, i] * basis[:, j]).T, present).T[:, square]
 
 
 def _inverse(normal: np.ndarray) -> np.ndarray:
@@ -179,7 +186,7 @@ def _explained(regressors: Regressors, series: np.ndarray, present: np.ndarray) 
     rank = np.zeros(present.shape[1])
     for group in regressors.by_group:
         seen = present[group.rows]
-        normal = _products(group.basis, group.basis, seen)
+        normal = _normal_matrices(group.basis, seen)
         inverse = _inverse(normal)
         products.append(_products(group.basis, series[group.rows], seen))
         coefficients.append(inverse @ products[-1])
@@ -226,7 +233,7 @@ class Slopes(NamedTuple):
         """As `regress_out`: each column has its own rows, and so its own free terms."""
         present = ~np.isnan(residuals)
         products, explained, _ = _explained(self.regressors, self.terms, present)
-        normal = _products(self.terms, self.terms, present) - products.mT @ explained
+        normal = _normal_matrices(self.terms, present) - products.mT @ explained
         slopes = _inverse(normal) @ (zero_gaps(residuals).T @ self.terms)[..., None]
         correction = -(explained @ slopes)[..., 0].T
         slopes = slopes[..., 0].T

@@ -6,10 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eofx.blocks.matrix import Matrix, PanelResult, double, sum_of_squares, sweep
+from eofx.blocks.matrix import (
+    Matrix,
+    PanelResult,
+    double,
+    keep_columns,
+    over_columns,
+    sum_of_squares,
+    sweep,
+)
 from eofx.coords import roles
 from eofx.coords.labels import Samples
-from eofx.linalg.completion import Completion, complete
+from eofx.linalg.completion import Completion, complete, with_estimates
 from eofx.linalg.holdout import Order
 from eofx.preprocess.preprocessor import Anomalies, Preprocessor
 from eofx.preprocess.steps import Baseline
@@ -103,10 +111,11 @@ def _canonical_order(anomalies: Anomalies, cover: Cover, weights: np.ndarray) ->
     """Sort by time and by content, so that the same data are filled alike in any layout."""
 
     def kernel(panel: np.ndarray, roots: np.ndarray) -> PanelResult:
-        magnitudes = np.fmax(np.abs(panel), 0)  # 0 in the gaps
+        magnitudes = np.abs(panel)
+        np.fmax(magnitudes, 0, out=magnitudes)  # 0 in the gaps
         counted = np.isnan(panel)
         counted &= roots > 0
-        by_row = (magnitudes @ roots, counted.any(axis=1))
+        by_row = (over_columns(roots[None], magnitudes)[0], counted.any(axis=1))
         return PanelResult(by_row, {"size": magnitudes.sum(axis=0, dtype=float) * roots})
 
     swept = sweep(anomalies.matrix, kernel, np.sqrt(weights), label=_LABEL)
@@ -216,9 +225,10 @@ def finish(
     def kernel(
         panel: np.ndarray, right: np.ndarray, kept: np.ndarray, varies: np.ndarray
     ) -> PanelResult:
-        panel = np.compress(kept, panel, axis=1)
+        if left is None or not kept.all():
+            panel = keep_columns(panel, kept)
         if left is not None:
-            np.copyto(panel, left @ right[:, kept], where=np.isnan(panel))
+            panel = with_estimates(panel, left, right[:, kept])
         panel[:, ~varies[kept]] = 0
         panel[~valid] = 0
         mean = np.zeros(panel.shape[1], dtype)
