@@ -29,8 +29,9 @@ from eofx.preprocess.weights import RawWeights, raw_weights
 from eofx.results import summary
 from eofx.results.coupled import Coupled
 from eofx.results.decomposition import Decomposition
+from eofx.results.forecast_models import Model
 from eofx.results.modes import Modes, decomposition_of
-from eofx.results.skill import Model, Skill
+from eofx.results.skill import Skill
 from eofx.stats import folds, pcr
 from eofx.stats.folds import Fold, Scheme
 from eofx.stats.lattice import Lattice

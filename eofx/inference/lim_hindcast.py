@@ -25,8 +25,9 @@ from eofx.preprocess import ahead, two_fields
 from eofx.preprocess.select import Selection, select
 from eofx.preprocess.weights import raw_weights
 from eofx.results.decomposition import Decomposition
+from eofx.results.forecast_models import InverseModel
 from eofx.results.modes import Modes
-from eofx.results.skill import InverseModel, Skill, stacked
+from eofx.results.skill import Skill, stacked
 from eofx.stats import folds
 from eofx.stats.folds import Fold, Scheme
 

@@ -17,7 +17,8 @@ from eofx.inference.recipe import Recipe, Training
 from eofx.preprocess.preprocessor import Pipeline
 from eofx.preprocess.select import Selection
 from eofx.preprocess.steps import Scale
-from eofx.results.skill import Outlook, Persistence, Scores, Skill, labelled_forecast
+from eofx.results.forecast_models import Outlook, labelled_forecast
+from eofx.results.skill import Persistence, Scores, Skill
 from eofx.stats import skill
 from eofx.stats.folds import Fold
 from eofx.stats.skill import Odds, Terciles
