@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from eofx.blocks.matrix import Matrix, adjoint, column_gram, double, gram, matmul, rmatmul
-from eofx.linalg.svd import GRAM_BYTES, Svd
+from eofx.linalg.svd import GRAM_BYTES, Svd, descending_eigh
 
 _STEEPEST = 1e-7  # of the first eigenvalue: smaller ones lose too many digits in a Gram matrix
 
@@ -25,8 +25,6 @@ def shorter_side(matrix: Matrix) -> int:
 
 def full_svd(matrix: Matrix, weights: np.ndarray, total: float, count: Count) -> Svd | None:
     """As `truncated_svd`; None if the modes that `count` keeps are too unequal for this way."""
-    from scipy.linalg import eigh  # slow to import
-
     dtype = double(matrix.dtype)
     weights = np.nan_to_num(weights) / total
     held = matrix.held
@@ -39,13 +37,13 @@ def full_svd(matrix: Matrix, weights: np.ndarray, total: float, count: Count) ->
         weighted = cross_products * roots * roots[:, None]
 
     with matrix.work.threaded_blas():
-        values, vectors = eigh(weighted, driver="evd", overwrite_a=True, check_finite=False)
-    values = values[::-1].clip(0)
+        values, vectors = descending_eigh(weighted)
+    values = values.clip(0)
     squares = values * total
     k = count(squares)
     if values[k - 1] < _STEEPEST * values[0]:
         return None
-    vectors = np.ascontiguousarray(vectors[:, ::-1][:, :k])
+    vectors = np.ascontiguousarray(vectors[:, :k])
 
     if cross_products is None:
         u = vectors
