@@ -105,25 +105,26 @@ def _linear(nodes: np.ndarray, cells: np.ndarray, at: np.ndarray) -> Stencil:
     return Stencil(cells[pair], np.maximum(weights, 0))
 
 
+def on_mesh(lat: np.ndarray, lon: np.ndarray, resolution: int) -> Locator:
+    """For cells in any order. Beyond `resolution` of them across, triangles cost too much."""
+    if lat.size > resolution**2:
+        return Neighbours(lat, lon, resolution)
+    return Triangulation(lat, lon)
+
+
 class Triangulation:
     """Locates points in the triangles between cell centres, whatever their order.
 
-    A mesh with more than about `resolution` cells across is first thinned to that many. With the
-    `diagonals` of the cells on the unit sphere, the smallest cell of a triangle tells whether that
-    spans a hole, so that no island is joined to the mainland.
+    With the `diagonals` of the cells on the unit sphere, the smallest cell of a triangle tells
+    whether that spans a hole, so that no island is joined to the mainland.
     """
 
     def __init__(
-        self,
-        lat: np.ndarray,
-        lon: np.ndarray,
-        resolution: int = _FINEST,
-        diagonals: np.ndarray | None = None,
+        self, lat: np.ndarray, lon: np.ndarray, diagonals: np.ndarray | None = None
     ) -> None:
         cells = np.flatnonzero(np.isfinite(lat + lon))
         points = sphere.unit_vectors(lat.ravel()[cells], lon.ravel()[cells])
-        is_too_fine = len(cells) > 2 * resolution**2
-        kept = _one_in_each_bin(points, resolution if is_too_fine else _FINEST)
+        kept = _distinct(points)
         self._cells = cells[kept]
         self._points = points[kept]
 
@@ -168,11 +169,11 @@ class Triangulation:
         return mesh, np.where(mesh.simplices < len(plane), mesh.simplices, farthest)
 
 
-def _one_in_each_bin(points: np.ndarray, across: int) -> np.ndarray:
-    """The numbers of points that stand for all, in a cubic lattice with `across` bins a side."""
+def _distinct(points: np.ndarray) -> np.ndarray:
+    """The numbers of the points, without those that repeat an earlier one."""
     width = np.ptp(points, axis=0).max()
-    bins = np.round((points - points.min(axis=0)) * across / width).astype(np.int64)
-    keys = np.ravel_multi_index(tuple(bins.T), (across + 1,) * 3, order="F")
+    bins = np.round((points - points.min(axis=0)) * _FINEST / width).astype(np.int64)
+    keys = np.ravel_multi_index(tuple(bins.T), (_FINEST + 1,) * 3, order="F")
     _, first = np.unique(keys, return_index=True)
     return first
 

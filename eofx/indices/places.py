@@ -27,7 +27,7 @@ from eofx.preprocess.weights import raw_weights
 
 _NEAR = np.deg2rad(4)  # a 5° grid always has a cell so near
 _COPIES = 6  # of a box's values, that its anomalies and their means may take
-_MESH_RESOLUTION = 400  # cells across: a finer mesh is thinned before it is triangulated
+_MESH_RESOLUTION = 560  # cells across, beyond which the nearest ones are as good as a triangle
 
 
 class Area(NamedTuple):
@@ -110,7 +110,7 @@ def _locator(field: xr.DataArray) -> tuple[interpolate.Locator, dict[Hashable, i
     if roles.is_rectilinear(lat, lon):
         return interpolate.Bilinear(lat.values, lon.values), sizes
     lats, lons = (axis.set_dims(sizes).values for axis in (lat, lon))
-    return interpolate.Triangulation(lats, lons, _MESH_RESOLUTION), sizes
+    return interpolate.on_mesh(lats, lons, _MESH_RESOLUTION), sizes
 
 
 def _without_cell_labels(field: xr.DataArray) -> xr.DataArray:

@@ -49,9 +49,7 @@ class Cells:
     def locator(self) -> interpolate.Locator:
         if self.is_rectilinear:
             return interpolate.Bilinear(self.lat[:, 0], self.lon[0])
-        if self.lat.size > _MESH_RESOLUTION**2:
-            return interpolate.Neighbours(self.lat, self.lon, _MESH_RESOLUTION)
-        return interpolate.Triangulation(self.lat, self.lon)
+        return interpolate.on_mesh(self.lat, self.lon, _MESH_RESOLUTION)
 
 
 class Points(NamedTuple):
