@@ -10,9 +10,8 @@ from eofx import validation
 from eofx.errors import InputError
 from eofx.inference.record import Record, shared_by_members
 from eofx.inference.report import ranks
-from eofx.stats.autocorrelation import lag_one
 from eofx.stats.lattice import Lattice
-from eofx.stats.sample_size import evident_autocorrelation
+from eofx.stats.sample_size import mean_lag
 
 _FEWEST_BLOCKS = 8
 _LEAST_SHARED = 0.1  # the variance that a common signal adds to a sum of members' squares, to count
@@ -75,12 +74,8 @@ def _default_length(record: Record, steps_per_year: int, span: int) -> int:
     fit = record.fit
     leading = fit.series[record.rows][:, np.argsort(ranks(fit))[:3]]
     leading = leading - leading.mean(axis=0)
-    # The mean lag of the memory: as it is for AR(1), or as the later lags show it to be.
-    r = min(np.max(lag_one(leading, record.contiguous) ** 2), 0.99)
-    squares = evident_autocorrelation(leading, Lattice.of(fit.samples, fit.valid)) ** 2
-    evident = 2 * np.arange(len(squares)) @ squares / (2 * squares.sum(axis=0) - 1)
-    mean_lag = max(2 * r / (1 - r * r), evident.max())
-    length = int(np.ceil(2 * mean_lag ** (2 / 3) * len(record.rows) ** (1 / 3)))
+    memory = mean_lag(leading, Lattice.of(fit.samples, fit.valid)).max()
+    length = int(np.ceil(2 * memory ** (2 / 3) * len(record.rows) ** (1 / 3)))
     if span >= 20 * steps_per_year:  # whole years keep the mix of seasons
         length = steps_per_year * max(round(length / steps_per_year), 1)
     return int(max(min(length, span // (_FEWEST_BLOCKS + 2)), 1))

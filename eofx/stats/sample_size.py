@@ -26,6 +26,8 @@ _IN_CACHE = 2**17  # values that are transformed at a time
 _LEAST_COLUMNS = 16  # a line of the cache, in single precision
 _N_DRIFTS = 3  # up to a cubic; the lags resolve faster swings
 _EVIDENT = 3  # standard errors, for an autocorrelation to be more than chance
+_BEYOND_CHANCE = 3  # times what chance adds to a mean lag, for more than that to count
+_MOST_PERSISTENT = 0.99  # a squared autocorrelation
 _REACH_BEYOND_EVIDENT = 8  # so that the taper spares the lags that are evident, and their tail
 # Estimates of memory fall short by a term in its length over that of the record. The sizes of that
 # term are fitted to filtered, smoothed and first-order noise with 4 to 40 independent samples.
@@ -262,11 +264,25 @@ def relative_variance(series: np.ndarray, lattice: Lattice) -> np.ndarray:
     return variance / variance.mean(axis=0).clip(TINY)
 
 
-def evident_autocorrelation(series: np.ndarray, lattice: Lattice) -> np.ndarray:
-    """(lags from 0, series), tapered to zero where the record shows no more memory."""
+def mean_lag(series: np.ndarray, lattice: Lattice) -> np.ndarray:
+    """How far the memory of each squared series reaches, on average.
+
+    It is that of AR(1) noise, unless the later lags hold clearly more than chance would give them.
+    Far lags count most, so one chance correlation among them would otherwise decide.
+    """
     own, shared = _correlations(series, lattice)
-    tapered = (own + shared) * _evident_taper(own, shared, lattice)
-    return tapered[: lattice.length // 2]
+    half = lattice.length // 2
+    squares = (own + shared)[:half] ** 2
+    taper = _evident_taper(own, shared, lattice)[:half] ** 2
+    r = squares[1].clip(max=_MOST_PERSISTENT)
+    of_ar1 = 2 * r / (1 - r**2)
+
+    pairs = lattice.pairs[0][:half] / redundancy(shared[0], lattice.n_members)
+    chance = np.where(pairs > 0, (1 + r) / (1 - r) / pairs.clip(1), 0)  # Bartlett (1946)
+    weights = 2 * lattice.lags[:half] * taper / (2 * np.sum(squares * taper, axis=0) - 1)
+    found = np.sum(weights * squares, axis=0)
+    by_chance = np.sum(weights * chance, axis=0)
+    return np.where(found > of_ar1 + _BEYOND_CHANCE * by_chance, found, of_ar1)
 
 
 def _correlations(series: np.ndarray, lattice: Lattice) -> tuple[np.ndarray, np.ndarray]:

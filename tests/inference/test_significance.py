@@ -118,6 +118,19 @@ def test_blocks_hold_whole_winters_of_one_member():
     assert (length, np.bincount(blocks).tolist()) == (12, 2 * [3, *[4] * 19, 1])
 
 
+@pytest.mark.parametrize(("slow", "blocks"), [(0, {12}), (1, {48})])
+def test_blocks_follow_lasting_memory_and_not_chance(slow, blocks):
+    field = oracle.field(480, np.linspace(0, 60, 2), np.linspace(0, 90, 2))
+    random = np.random.default_rng(0)
+    found = set()
+    for _ in range(8):
+        fast, lasting = (red_noise(random, np.arange(480) > 0, np.full(4, r)) for r in (0.3, 0.97))
+        noise = field.copy(data=(fast + slow * lasting).reshape(field.shape))
+        with record_of(noise.eof.fit(3), noise) as record:
+            found.add(time_blocks.blocks_of(record, None, np.ones(480, dtype=bool)).length)
+    assert found == blocks
+
+
 def test_tree_rings_under_each_centring(shared):
     table = np.loadtxt(shared / "series/mbh98_noamer_treerings_1400-1980.txt", skiprows=1)
     rings = xr.DataArray(table[:, 2:], {"year": table[:, 1].astype(int)}, ("year", "site"))
