@@ -1,4 +1,8 @@
-"""Real data to start from: a small sample in the package, and fields and tables on demand."""
+"""Real data to start from: a small sample in the package, and more on demand.
+
+Downloads are kept in the user's cache, or in the folder that the environment variable EOFX_CACHE
+names. EOFX_DATA_URL names a mirror.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ from eofx.errors import InputError
 if TYPE_CHECKING:
     import xarray as xr
 
-__all__ = ["fetch", "fetch_table", "sample"]
+__all__ = ["fetch", "fetch_hindcast", "fetch_models", "fetch_table", "sample"]
 
 _BASE_URL = "https://downloads.psl.noaa.gov/Datasets"
 _FILES = {  # by the name of their variable
@@ -61,12 +65,10 @@ def fetch(
 ) -> xr.DataArray:
     """Download a monthly field from NOAA PSL, unless it is in `folder` already, and open it.
 
-    The environment variable EOFX_DATA_URL names a mirror.
-
     Args:
         name: "slp", "air" or "hgt" for the sea-level pressure, surface air temperature or
             geopotential heights of the NCEP/NCAR Reanalysis 1, or "sst" for ERSST v5.
-        folder: Where the file is kept; by default in the user's cache.
+        folder: Where the file is kept; by default in EOFX_CACHE, or else the user's cache.
 
     Returns:
         The field as `eofx.open` gives it, with its values not yet read.
@@ -101,12 +103,10 @@ def fetch_table(
 ) -> Path:
     """Download a table of sites for `eofx.read_table`, unless it is in `folder` already.
 
-    The environment variable EOFX_DATA_URL names a mirror.
-
     Args:
         name: "iceout" for the day of ice-out at 29 New England lakes, 1807-2005, "iceout_sites"
             for their positions, or "treerings" for 70 North American chronologies, 1400-1980.
-        folder: Where the file is kept; by default in the user's cache.
+        folder: Where the file is kept; by default in EOFX_CACHE, or else the user's cache.
 
     Returns:
         The path of the file.
@@ -135,6 +135,54 @@ def fetch_table(
     if name not in tables.FILES:
         raise InputError(f"There is no table {name!r}. Choose from: {', '.join(tables.FILES)}.")
     return tables.cached(name, downloads.cache_folder(folder))
+
+
+def fetch_models(folder: str | os.PathLike[str] | None = None) -> dict[str, Path]:
+    """Download the October sea-level pressure of six CMIP6 models, unless it is in `folder`.
+
+    Each file holds 1981-2010 of one historical run, over 20S-50N and 10W-110E, on the model's own
+    grid and calendar. The data are licensed CC BY-SA 4.0.
+
+    Args:
+        folder: Where the files are kept; by default in EOFX_CACHE, or else the user's cache.
+
+    Returns:
+        The path of each model's file by the model's name, as `modes.evaluate` takes them.
+
+    Raises:
+        OSError: If a download fails. No part of that file is kept.
+
+    Examples:
+        >>> models = eofx.datasets.fetch_models()  # doctest: +SKIP
+        >>> slp = eofx.open(models["MIROC6"])  # doctest: +SKIP
+    """
+    from eofx.datasets import downloads, models
+
+    return models.cmip6(downloads.cache_folder(folder))
+
+
+def fetch_hindcast(folder: str | os.PathLike[str] | None = None) -> xr.DataArray:
+    """Download a decadal hindcast, unless it is in `folder` already, and open it.
+
+    It holds annual anomalies of sea-surface temperature in the eastern Pacific, from NCAR's CESM
+    Decadal Prediction Large Ensemble, as cut out for the climpred project.
+
+    Args:
+        folder: Where the file is kept; by default in EOFX_CACHE, or else the user's cache.
+
+    Returns:
+        The anomalies over 64 starts `init`, ten years of `lead` and the ocean model's grid.
+
+    Raises:
+        OSError: If the download fails. No part of the file is kept.
+
+    Examples:
+        >>> first_year = eofx.datasets.fetch_hindcast().sel(lead=1)  # doctest: +SKIP
+    """
+    from eofx.datasets import downloads, models
+    from eofx.io.fields import opening
+
+    return opening.open(models.hindcast(downloads.cache_folder(folder)), "SST")
 
 
 def _check_whole(name: str, path: Path) -> None:

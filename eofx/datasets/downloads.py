@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 with warnings.catch_warnings():
@@ -12,10 +14,12 @@ with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "IProgress not found")
     import pooch
 
+GITHUB = "https://raw.githubusercontent.com"
+
 
 def cache_folder(folder: str | os.PathLike[str] | None) -> Path:
     if folder is None:
-        folder = pooch.os_cache("eofx")
+        folder = os.environ.get("EOFX_CACHE") or pooch.os_cache("eofx")
     return Path(folder).expanduser()
 
 
@@ -39,3 +43,15 @@ def download(url: str, path: Path, check: Callable[[Path], None], progress: bool
         raise OSError(
             f"Could not download {url}: {error}. Try again, or save that file as {path}."
         ) from None
+
+
+def from_github(source: str, path: Path, sha256: str) -> Path:
+    """Return `path`, after downloading it if it is not there."""
+    if not path.exists():
+        download(address(GITHUB, source), path, partial(_check_hash, sha256), progress=False)
+    return path
+
+
+def _check_hash(expected: str, path: Path) -> None:
+    if hashlib.sha256(path.read_bytes()).hexdigest() != expected:
+        raise OSError("what arrived is not the whole file")

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
-from eofx.datasets.downloads import address, download
+from eofx.datasets.downloads import GITHUB, address, download, from_github
 from eofx.io.atomic import atomic
 
 FILES = {
@@ -17,7 +15,6 @@ FILES = {
     "iceout_sites": "usgs_iceout_sites.csv",
     "treerings": "mbh98_noamer_treerings_1400-1980.txt",
 }
-_SERVER = "https://raw.githubusercontent.com"
 _ICEOUT = "BigelowLab/iceout/887f7438f80152e1135c74248e43a4f23b570e10/build/extdata"
 _SOURCES = {
     "iceout_sites": f"{_ICEOUT}/iceout_sites.csv",
@@ -35,13 +32,10 @@ _YEAR_AND_DAY = re.compile(rb"^(\d{4})[ \t]+(\d+)\s*$", re.M)
 def cached(name: str, folder: Path) -> Path:
     """The table's file, downloaded if it is not in the folder."""
     path = folder / FILES[name]
-    if path.exists():
-        return path
-    if name == "iceout":
+    if name in _SOURCES:
+        return from_github(_SOURCES[name], path, _SHA256[name])
+    if not path.exists():
         _join_lakes(path)
-    else:
-        check = partial(_check_hash, _SHA256[name])
-        download(address(_SERVER, _SOURCES[name]), path, check, progress=False)
     return path
 
 
@@ -51,7 +45,7 @@ def _join_lakes(path: Path) -> None:
     for lake in pd.read_csv(cached("iceout_sites", path.parent))["name"]:
         own = path.parent / "usgs_iceout" / f"Data.{lake}.txt"
         if not own.exists():
-            download(address(_SERVER, f"{_ICEOUT}/{own.name}"), own, _check_lake, progress=False)
+            download(address(GITHUB, f"{_ICEOUT}/{own.name}"), own, _check_lake, progress=False)
         days[lake] = _days_by_year(own)
     table = pd.DataFrame(days, dtype="Int64")
     table = table.reindex(range(table.index.min(), table.index.max() + 1))
@@ -66,8 +60,3 @@ def _days_by_year(path: Path) -> dict[int, int]:
 def _check_lake(path: Path) -> None:
     if not _days_by_year(path):
         raise OSError("what arrived is not a list of ice-out dates")
-
-
-def _check_hash(expected: str, path: Path) -> None:
-    if hashlib.sha256(path.read_bytes()).hexdigest() != expected:
-        raise OSError("what arrived is not the whole table")

@@ -108,7 +108,7 @@ def serve(server, *bodies):
 def test_the_tree_rings_are_downloaded_once_and_whole(server, shared, tmp_path):
     body = (shared / "series/mbh98_noamer_treerings_1400-1980.txt").read_bytes()
     serve(server, body[:-900], body)
-    with pytest.raises(OSError, match="not the whole table"):
+    with pytest.raises(OSError, match="not the whole file"):
         datasets.fetch_table("treerings", tmp_path)
     assert not list(tmp_path.iterdir())
     for _ in range(2):
@@ -138,3 +138,24 @@ def test_the_files_of_the_lakes_are_joined(server, shared, tmp_path):
 def test_an_unknown_table_lists_the_known(server, tmp_path):
     with pytest.raises(ValueError, match="iceout, iceout_sites, treerings"):
         datasets.fetch_table("corals", tmp_path)
+
+
+def test_the_models_are_downloaded_once_and_whole(server, shared, tmp_path):
+    files = sorted((shared / "models/cmip6_october").glob("psl_*.nc"))
+    bodies = [file.read_bytes() for file in files]
+    serve(server, bodies[0], bodies[1][:-900], *bodies[1:])
+    with pytest.raises(OSError, match=r"Could not download .*CanESM5-CanOE"):
+        datasets.fetch_models(tmp_path)
+    models = datasets.fetch_models(tmp_path)
+    assert [path.read_bytes() for path in models.values()] == bodies
+    assert models["MIROC6"].name == files[-1].name
+    assert len(server.asked) == 6 + 1
+
+
+def test_the_hindcast_is_downloaded_once_to_the_named_cache(server, shared, tmp_path, monkeypatch):
+    monkeypatch.setenv("EOFX_CACHE", str(tmp_path))
+    source = shared / "wild/cesm_dple_sst_init_lead.nc"
+    serve(server, source.read_bytes())
+    for _ in range(2):
+        np.testing.assert_array_equal(datasets.fetch_hindcast(), xr.load_dataset(source).SST)
+    assert len(server.asked) == len(list(tmp_path.iterdir())) == 1

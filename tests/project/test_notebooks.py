@@ -1,12 +1,16 @@
 """The notebooks run, and what is committed of them is complete, clean and small."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
+FOLDER = Path(__file__).parents[2] / "notebooks"
+NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
@@ -28,16 +32,27 @@ def complaints(notebook):
     ]
 
 
+@pytest.fixture(scope="session")
+def stand_ins(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache") / "made-up"
+    subprocess.run([sys.executable, FOLDER / "stand_ins.py", folder], check=True)
+    return folder
+
+
 @pytest.mark.notebooks
 @each_notebook
 def test_it_runs_without_warnings(path, request, tmp_path, monkeypatch):
+    """On the real data if EOFX_DATA names them, and otherwise on stand-ins for the downloads."""
     import nbclient
     import nbformat
 
     notebook = nbformat.read(path, as_version=4)
     figures = count_figures(notebook)
-    if any("EOFX_DATA" in cell.source for cell in code_cells(notebook)):
-        monkeypatch.setenv("EOFX_DATA", str(request.getfixturevalue("shared")))
+    if real := os.environ.get("EOFX_DATA"):
+        monkeypatch.setenv("EOFX_DATA", str(Path(real).resolve()))
+    else:
+        monkeypatch.setenv("EOFX_CACHE", str(request.getfixturevalue("stand_ins")))
+    monkeypatch.setenv("EOFX_DATA_URL", "offline:")  # any download fails before it connects
     monkeypatch.setenv("TQDM_DISABLE", "1")
     monkeypatch.delenv("MPLBACKEND", raising=False)  # the kernel then shows figures inline
     nbclient.execute(notebook, cwd=tmp_path, timeout=180)
