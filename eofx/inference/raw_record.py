@@ -29,6 +29,7 @@ from eofx.errors import InputError, argument
 from eofx.inference.recipe import Recipe
 from eofx.linalg.regression import squares_and_gaps
 from eofx.linalg.svd import GRAM_BYTES
+from eofx.linalg.symmetric import gram_factor
 from eofx.preprocess.conform import conform
 from eofx.preprocess.filters import Filter, known_filter
 from eofx.preprocess.options import Options
@@ -205,11 +206,10 @@ class Record:
         for cells in space.slices:
             own = np.zeros_like(weights)
             own[cells] = weights[cells]
-            squares, vectors = np.linalg.eigh(gram(values, own))
-            factors.append(vectors * np.sqrt(squares.clip(0)))
+            factors.append(gram_factor(gram(values, own)))
         factor = np.hstack(factors)
         factor[~self.filled_steps] = np.nan
-        grids = (xr.DataArray(np.zeros(n_rows)),) * len(factors)
+        grids = tuple(xr.DataArray(np.zeros(own.shape[1])) for own in factors)
         return Columns(from_array(factor, matrix.work), np.ones(factor.shape[1]), Space(grids))
 
 

@@ -14,6 +14,7 @@ from eofx.blocks.matrix import (
 from eofx.inference.record import Record
 from eofx.inference.report import ranks
 from eofx.linalg.svd import truncated_svd
+from eofx.linalg.symmetric import gram_factor
 
 _SPARE_MODES = 3  # beyond those kept, with which the last ones may change places
 _SPARE_VECTORS = 11  # beyond those again, which speed up the solver
@@ -70,8 +71,8 @@ def pieces_of(record: Record, rescaled: bool) -> Pieces | None:
             if not work.fits(_BYTES_PER_PRODUCT * n_rows**2):
                 return None
             products = gram(record.matrix, weights, np.dtype(float))
-            values, vectors = np.linalg.eigh(products[np.ix_(record.rows, record.rows)])
-            pieces.append((vectors * np.sqrt(values.clip(0)), np.ones(n_rows)))
+            factor = gram_factor(products[np.ix_(record.rows, record.rows)])
+            pieces.append((factor, np.ones(factor.shape[1])))
         elif len(counted):
             if not work.fits(_BYTES_PER_VALUE * n_rows * len(counted)):
                 return None

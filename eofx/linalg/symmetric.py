@@ -1,4 +1,4 @@
-"""Symmetric matrices: their distinct entries, and their powers."""
+"""Symmetric matrices: their distinct entries, their powers and their factors."""
 
 from __future__ import annotations
 
@@ -18,3 +18,11 @@ def power(matrix: np.ndarray, exponent: float) -> np.ndarray:
     values, vectors = np.linalg.eigh(matrix)
     kept = values > 1e-12 * values[-1]
     return vectors[:, kept] * values[kept] ** exponent @ vectors[:, kept].T
+
+
+def gram_factor(gram: np.ndarray) -> np.ndarray:
+    """A matrix R of as few columns as will do, with `R @ R^H = gram`: pivoted Cholesky."""
+    from scipy.linalg import get_lapack_funcs
+
+    factor, order, rank, _ = get_lapack_funcs("pstrf", [gram])(gram, lower=True)
+    return np.tril(factor)[np.argsort(order), : max(rank, 1)]

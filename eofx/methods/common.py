@@ -40,11 +40,3 @@ def real_span(fit: Decomposition) -> Decomposition:
     variances, axes = np.linalg.eigh(parts * fit.weights.values @ parts.T)
     kept = variances > 1e-14 * variances[-1]
     return replace(fit, loadings=axes[:, kept].T @ parts, variances=variances[kept], filters=None)
-
-
-def square_root(gram: np.ndarray) -> np.ndarray:
-    """A matrix R of as few columns as will do, with `R @ R^H = gram`: pivoted Cholesky."""
-    from scipy.linalg import get_lapack_funcs
-
-    factor, order, rank, _ = get_lapack_funcs("pstrf", [gram])(gram, lower=True)
-    return np.tril(factor)[np.argsort(order), :rank]

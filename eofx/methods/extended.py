@@ -18,8 +18,8 @@ from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, Space
 from eofx.errors import InputError
 from eofx.linalg.svd import Svd
+from eofx.linalg.symmetric import gram_factor
 from eofx.methods import rotation
-from eofx.methods.common import square_root
 from eofx.methods.eof import run
 from eofx.preprocess.data_matrix import DataMatrix, data_matrix, leading_svd, maps_held
 from eofx.preprocess.options import Options, Preprocessing, takes_preprocessing
@@ -271,7 +271,7 @@ def _root_of_gram(data: DataMatrix, windows: Windows) -> np.ndarray:
     """
     whole = gram(data.matrix, data.weights.values, double(data.matrix.dtype))
     blocks = (whole[rows][:, rows] for rows in map(as_slice, windows.shifted))
-    return square_root(np.asarray(sum(blocks)))
+    return gram_factor(np.asarray(sum(blocks)))
 
 
 def _window(rows: slice | np.ndarray, center: bool, panel: np.ndarray) -> np.ndarray:

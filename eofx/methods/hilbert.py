@@ -19,7 +19,8 @@ from eofx.coords.labels import Samples
 from eofx.errors import InputError, argument
 from eofx.linalg.hilbert import HilbertTransform, Runs, fit_autoregression
 from eofx.linalg.svd import GRAM_BYTES
-from eofx.methods.common import check_real, real_span, square_root
+from eofx.linalg.symmetric import gram_factor
+from eofx.methods.common import check_real, real_span
 from eofx.methods.eof import run
 from eofx.preprocess.data_matrix import DataMatrix, data_matrix, leading_svd, maps_held
 from eofx.preprocess.options import Options, Preprocessing, takes_preprocessing
@@ -185,7 +186,7 @@ def _narrowest(data: DataMatrix) -> tuple[Matrix, np.ndarray]:
     few_rows = matrix.n_rows <= min(_MOST_GRAM_ROWS, len(matrix.held))
     if not (few_rows and matrix.work.fits(GRAM_BYTES * matrix.n_rows**2)):
         return matrix, data.weights.values
-    root = square_root(gram(matrix, data.weights.values, double(matrix.dtype)))
+    root = gram_factor(gram(matrix, data.weights.values, double(matrix.dtype)))
     return from_array(root, matrix.work), np.ones(root.shape[1])
 
 
