@@ -34,7 +34,7 @@ _MOST_MEMORY = 1 - 1e-6  # as a correlation
 _FEWEST_YEARS = 8  # for shifts by whole years to differ enough
 
 
-class _Source(NamedTuple):
+class _RedNoise(NamedTuple):
     """AR(1) series at some of a fit's rows, through its filter, climatology and trend."""
 
     contiguous: np.ndarray  # of the steps that are drawn, which include those in short gaps
@@ -43,7 +43,7 @@ class _Source(NamedTuple):
     baseline: Pipeline
 
     @classmethod
-    def at(cls, fit: Decomposition, rows: np.ndarray, reach: float) -> _Source:
+    def at(cls, fit: Decomposition, rows: np.ndarray, reach: float) -> _RedNoise:
         """Memory lasts across gaps of up to `reach` steps."""
         weights = _filter_weights(fit)
         half = len(weights) // 2
@@ -79,13 +79,14 @@ def of_red_noise(
     rows = np.flatnonzero(valid)
     criterion = replace(criterion, valid=valid)
     lag = LagOne(contiguous & valid)
-    source = _Source.at(fit, rows, criterion.reach)
+    source = _RedNoise.at(fit, rows, criterion.reach)
     random = np.random.default_rng(0)
     pcs = fit.series[:, :n_pcs] - np.nanmean(fit.series[:, :n_pcs], axis=0)
     observed = largest_ratios(*LagOne(contiguous).forms(pcs))[0]
     coefficients = _coefficients(observed, source, contiguous[rows], share, random)
 
-    wanted, memories = [], []
+    wanted = []
+    memories = []
     width = max(_VALUES_AT_A_TIME // len(source.contiguous), _FEWEST_COLUMNS)
     for draws in strips(N_DRAWS, width // n_pcs + 1):
         n_draws = len(range(N_DRAWS)[draws])
@@ -148,7 +149,7 @@ def _with_less_scatter(forms: np.ndarray, share: float) -> np.ndarray:
 
 def _coefficients(
     observed: np.ndarray,
-    source: _Source,
+    source: _RedNoise,
     contiguous: np.ndarray,
     share: float,
     random: np.random.Generator,

@@ -6,9 +6,10 @@ import numpy as np
 import xarray as xr
 
 from eofx import validation
-from eofx.blocks.workspace import progress, workspace
+from eofx.blocks.workspace import counted, workspace
 from eofx.errors import InputError
 from eofx.inference.gaussian import Cloud
+from eofx.inference.monte_carlo import critical_value, p_value_of
 from eofx.inference.record import check_draws
 from eofx.linalg.kmeans import quickly_explained
 from eofx.results.decomposition import Decomposition
@@ -41,15 +42,12 @@ def against_cloud(
 
         # A longer search for the data alone would find more in them than in their like.
         explained = quickly_explained(pcs[~np.isnan(pcs[:, 0])] * deviations, k, random)
-        surrogates = []
-        with progress("Surrogates", n_draws, work.started) as advance:
-            for found in work.map(in_surrogate, random.spawn(n_draws)):
-                surrogates.append(found)
-                advance()
+        draws = work.map(in_surrogate, random.spawn(n_draws))
+        surrogates = list(counted("Surrogates", draws, n_draws, work.started))
 
     noise = np.array(surrogates)
-    p_value = (1 + np.sum(noise >= explained)) / (1 + n_draws)
-    threshold = np.sort(noise)[-int(alpha * (1 + n_draws) + 1e-9)]
+    p_value = p_value_of(noise >= explained)
+    threshold = critical_value(noise, alpha)
     results = {
         "significant": ((), p_value <= alpha, "the clusters are tighter than those of noise"),
         "p_value": ((), p_value, "probability that the clusters of noise explain as much"),

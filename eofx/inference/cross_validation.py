@@ -16,9 +16,16 @@ from eofx.coords.decode import Field
 from eofx.coords.spans import Spacing
 from eofx.errors import InputError, concerning
 from eofx.inference.fold_view import FoldView, Forecast, Pcs
-from eofx.inference.raw_record import Record, check_steps_like, selection_like
+from eofx.inference.raw_record import Record, apart, check_steps_like, selection_like
 from eofx.inference.refit import fold_needs, refit
-from eofx.inference.verification import Verification, count_table, hindcast_needs, outlook
+from eofx.inference.verification import (
+    Verification,
+    count_table,
+    facts_of,
+    hindcast_needs,
+    names_of,
+    outlook,
+)
 from eofx.linalg import prediction
 from eofx.linalg.prediction import Components, Regression
 from eofx.preprocess import two_fields
@@ -26,7 +33,6 @@ from eofx.preprocess.options import Preprocessing, parse_options
 from eofx.preprocess.select import Selection, select
 from eofx.preprocess.two_fields import LEFT, RIGHT
 from eofx.preprocess.weights import RawWeights, raw_weights
-from eofx.results import summary
 from eofx.results.coupled import Coupled
 from eofx.results.decomposition import Decomposition
 from eofx.results.forecast_models import Model
@@ -212,7 +218,7 @@ def _target_selection(first: Selection, target: Field, lag: int, own: Preprocess
 
 
 def _truncation(fit: Decomposition) -> Truncation:
-    """Files from before the request was saved have only its outcome."""
+    """A count is saved as the outcome alone, and so is any request in a file of format 1."""
     return fit.details.get("n_pcs_asked", fit.details.get("n_pcs", "all"))
 
 
@@ -249,22 +255,13 @@ def _cross_validate(
         return replace(skill, _model=_model(plan, left, right, rows, lag))
 
 
-def apart(fold: Fold, left: Record, right: Record) -> Fold:
-    """No training row may hold any of the time that is predicted, in either field."""
-    for record in (left, right):
-        fold = folds.without_overlap(fold, right.samples, record.samples)
-    train = np.intersect1d(left.narrowed(fold).train, right.narrowed(fold).train)
-    return fold._replace(train=train)
-
-
 def _model(plan: Plan, left: Record, right: Record, rows: np.ndarray, lag: int) -> Model:
     ours = refit(left, Fold.on_all(rows), on_grid=True)
     theirs = refit(right, Fold.on_all(rows), on_grid=True)
     trained = _train(plan, ours, theirs)
-    filters, loadings, _ = ours.maps(trained.series, trained.duals)
     responses, chances = outlook(theirs, trained.solver, trained.trials)
-    predictor = ours.decomposition("predictor", trained.series, loadings, filters)
-    target = theirs.decomposition("response", trained.series, responses, None)
+    predictor = ours.as_predictor(trained.series, trained.duals)
+    target = theirs.as_response(trained.series, responses)
     return Model(Modes(predictor), Modes(target), lag, chances)
 
 
@@ -360,20 +357,3 @@ def _used_counts(plan: Plan, chosen: list[Counts]) -> dict[str, list[int]]:
     if plan.method is prediction.pcr:
         del by_name["left_pcs"]  # they are the modes
     return {name: counts for name, counts in by_name.items() if None not in counts}
-
-
-def names_of(record: Record) -> str:
-    return ", ".join(str(grid.name or "unnamed field") for grid in record.grid.space.grids)
-
-
-def facts_of(scheme: Scheme, target: Record, n_folds: int) -> dict[str, str]:
-    samples = target.samples
-    facts = {
-        "samples": summary.counted(len(samples), "sample"),
-        "held out": f"{scheme.describe(samples)}: {n_folds} folds",
-    }
-    if samples.timeline is not None:
-        facts["samples"] = f"{len(samples)}, {samples.timeline.summary()}"
-    if target.preprocessor.options.detrends:
-        facts["trend"] = "refitted in each fold, and not counted as skill"
-    return facts

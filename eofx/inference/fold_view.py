@@ -21,7 +21,7 @@ from eofx.blocks.matrix import (
 from eofx.inference.raw_record import Record
 from eofx.inference.recipe import Recipe
 from eofx.linalg.cross import triangular_factor
-from eofx.linalg.prediction import Components
+from eofx.linalg.prediction import Components, uncorrelated_solver
 from eofx.linalg.svd import GRAM_BYTES, descending_eigh, truncated_svd
 from eofx.preprocess.gaps import Coverage
 from eofx.preprocess.steps import PARAMETERS
@@ -60,8 +60,8 @@ class Pcs(NamedTuple):
 
     @property
     def solver(self) -> np.ndarray:
-        """(k, training rows): regresses values on the PCs, which are uncorrelated."""
-        return self.train.T / np.sum(self.train**2, axis=0)[:, None]
+        """(k, training rows): regresses values on the PCs."""
+        return uncorrelated_solver(self.train)
 
     def forecast(self, rows: np.ndarray, predicted: np.ndarray) -> Forecast:
         """Of the field at these samples, from one of the leading PCs."""
@@ -170,7 +170,16 @@ class FoldView:
 
         return sweep(self.record.grid.matrix, on_panel, self.fill, label="Folds").by_column
 
-    def decomposition(
+    def as_predictor(self, series: np.ndarray, duals: np.ndarray) -> Decomposition:
+        """Modes that give these series from any field. The arguments are as in `maps`."""
+        filters, loadings, _ = self.maps(series, duals)
+        return self._decomposition("predictor", series, loadings, filters)
+
+    def as_response(self, series: np.ndarray, responses: np.ndarray) -> Decomposition:
+        """Modes whose maps are this field's responses to the series of a predictor."""
+        return self._decomposition("response", series, responses, None)
+
+    def _decomposition(
         self, method: str, series: np.ndarray, loadings: np.ndarray, filters: np.ndarray | None
     ) -> Decomposition:
         """Series over the training rows and their maps, as modes. The view must be on the grid."""

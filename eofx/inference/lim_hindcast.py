@@ -14,11 +14,17 @@ from eofx.coords.decode import Field
 from eofx.coords.labels import Samples
 from eofx.coords.spans import Spacing
 from eofx.errors import InputError, concerning
-from eofx.inference.cross_validation import apart, facts_of, names_of
 from eofx.inference.fold_view import FoldView, Forecast, Pcs
-from eofx.inference.raw_record import Record, check_steps_like, selection_like
+from eofx.inference.raw_record import Record, apart, check_steps_like, selection_like
 from eofx.inference.refit import fold_needs, refit
-from eofx.inference.verification import Verification, count_table, hindcast_needs, outlook
+from eofx.inference.verification import (
+    Verification,
+    count_table,
+    facts_of,
+    hindcast_needs,
+    names_of,
+    outlook,
+)
 from eofx.linalg.dynamics import Dynamics
 from eofx.linalg.prediction import Components
 from eofx.preprocess import ahead, two_fields
@@ -95,9 +101,8 @@ def _model(
         responses, chances = outlook(theirs, own.solver, trials)
         outlooks.append(chances)
 
-    filters, loadings, _ = ours.maps(own.train, own.components.duals())
-    predictor = ours.decomposition("predictor", own.train, loadings, filters)
-    target = theirs.decomposition("response", own.train, responses, None)
+    predictor = ours.as_predictor(own.train, own.components.duals())
+    target = theirs.as_response(own.train, responses)
     propagators = np.array([dynamics.nearest_over(lead) for lead in leads])
     return InverseModel(Modes(predictor), Modes(target), list(leads), propagators, outlooks)
 
@@ -228,8 +233,8 @@ def _check_same_months(fit: Decomposition, samples: Samples, rows: np.ndarray) -
     fitted = fit.samples
     if fitted.timeline is None or samples.timeline is None:
         return
-    months = samples.tile(samples.timeline.month)[rows]
-    absent = np.setdiff1d(fitted.tile(fitted.timeline.month)[fit.valid], months)
+    months = samples.months[rows]
+    absent = np.setdiff1d(fitted.months[fit.valid], months)
     if absent.size:
         raise InputError(
             f"The model was fitted to the months {absent.tolist()} too, which the field or the "

@@ -39,7 +39,7 @@ from eofx.preprocess.select import Rows, Selection, choose_samples
 from eofx.preprocess.steps import Baseline
 from eofx.preprocess.weights import RawWeights, normalised
 from eofx.results.decomposition import Decomposition
-from eofx.stats.folds import Fold
+from eofx.stats.folds import Fold, without_overlap
 
 _LONGEST_GRAM = 2500  # rows of a record that is compressed
 
@@ -113,7 +113,7 @@ class Record:
         used = np.isin(np.arange(matrix.n_columns), matrix.held)
         grid = Columns(matrix, normalised(weights, used, selection.space), selection.space)
         filled_steps = gaps_by_step < n_cells
-        valid = _samples_from(preprocessor.pipeline(rows), filled_steps)
+        valid = preprocessor.pipeline(rows).made_from(filled_steps)
         has_gaps = bool(gaps_by_step[filled_steps].any())
         return cls(selection, preprocessor, rows, grid, weights, valid, filled_steps, has_gaps)
 
@@ -150,7 +150,7 @@ class Record:
         """Without the training rows that a filter's window would make from hidden steps."""
         if self.rows.sampling is None:
             return fold
-        is_known = _samples_from(self.pipeline, ~self._hidden(fold))
+        is_known = self.pipeline.made_from(~self._hidden(fold))
         return fold._replace(train=fold.train[is_known[fold.train]])
 
     def recipe(self, fold: Fold) -> Recipe:
@@ -213,6 +213,14 @@ class Record:
         return Columns(from_array(factor, matrix.work), np.ones(factor.shape[1]), Space(grids))
 
 
+def apart(fold: Fold, left: Record, right: Record) -> Fold:
+    """No training row may hold any of the time that is predicted, in either field."""
+    for record in (left, right):
+        fold = without_overlap(fold, right.samples, record.samples)
+    train = np.intersect1d(left.narrowed(fold).train, right.narrowed(fold).train)
+    return fold._replace(train=train)
+
+
 def _check_can_refit(selection: Selection) -> None:
     if not selection.options.center:
         raise InputError(
@@ -256,9 +264,3 @@ def _stored(raw: Matrix, rows: Rows, selection: Selection) -> tuple[Matrix, np.n
     if not matrix.held.size:
         raise InputError("The field has no data in the region and months chosen.")
     return replace(matrix, n_rows=len(gaps_by_row), panels=raw.panels), gaps_by_row
-
-
-def _samples_from(pipeline: Pipeline, steps: np.ndarray) -> np.ndarray:
-    """The samples that can be made from these rows of the record."""
-    ones = np.where(steps, 1.0, np.nan)[:, None]
-    return ~np.isnan(pipeline.mixing().transform(ones, {})[:, 0])

@@ -13,6 +13,7 @@ from eofx.coords.decode import Field
 from eofx.coords.labels import Space
 from eofx.errors import InputError
 from eofx.inference import isotropic, surrogates
+from eofx.inference.monte_carlo import critical_value, p_value_of
 from eofx.inference.record import Record, check_draws, fitted_record
 from eofx.inference.report import ranks, report
 from eofx.inference.surrogates import Null, Spectrum
@@ -69,8 +70,8 @@ def significance(
 
     # A surrogate counts by its ratio to the data on the same cells, which may be a sample.
     noise = fit.fractions * np.array([_ratios(model.observed, draws, k) for k in rank]).T
-    p_value = (1 + np.sum(noise >= fit.fractions * (1 - 1e-6), axis=0)) / (1 + n_draws)
-    threshold = np.sort(noise, axis=0)[-int(alpha * (1 + n_draws) + 1e-9)]
+    p_value = p_value_of(noise >= fit.fractions * (1 - 1e-6))
+    threshold = critical_value(noise, alpha)
     significant = p_value <= alpha
     n_keep = np.cumprod(significant[np.argsort(rank)]).sum()
     return report(

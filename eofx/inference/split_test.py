@@ -11,6 +11,7 @@ from eofx.blocks.matrix import strips
 from eofx.blocks.workspace import Size
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples
+from eofx.inference.monte_carlo import critical_value, p_value_of
 from eofx.inference.record import Record, check_draws, fitted_record, missing
 from eofx.inference.report import pattern_variables, report
 from eofx.inference.resampling import Refit, Refitter, patterns_of
@@ -88,8 +89,8 @@ def split_test(
 
     found = _likeness(*halves)
     known = np.where(np.isnan(found), np.nan, 1)
-    p_value = known * (1 + np.sum(chance <= found + 1e-6, axis=0)) / (1 + n_draws)
-    threshold = np.sort(chance, axis=0)[int(alpha * (1 + n_draws) + 1e-9) - 1]
+    p_value = known * p_value_of(chance <= found + 1e-6)
+    threshold = -critical_value(-chance, alpha)
     periods = [_period(fit.samples, np.unique(step[half[blocks]])) for half in (early, ~early)]
     result = report(
         fit,

@@ -145,7 +145,7 @@ def survey_of(record: Record, cells: np.ndarray) -> Survey:
 
     amplitude = np.ones(len(rows))
     if samples.timeline is not None:
-        _, month = np.unique(samples.tile(samples.timeline.month)[rows], return_inverse=True)
+        _, month = np.unique(samples.months[rows], return_inverse=True)
         if np.bincount(month).min() >= _FEWEST_PER_MONTH:
             usual = np.bincount(month, usual).clip(TINY)
             amplitude = np.sqrt(np.bincount(month, energy) / usual)[month]

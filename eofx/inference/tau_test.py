@@ -10,6 +10,7 @@ import xarray as xr
 
 from eofx.blocks.workspace import counted
 from eofx.coords.spans import step_units
+from eofx.inference.monte_carlo import p_value_of
 from eofx.linalg.dynamics import Dynamics, Simulator, check_pairs, regress
 from eofx.preprocess.steps import Scale
 from eofx.results.decomposition import Decomposition
@@ -82,7 +83,7 @@ def tau_test(
     # The misfit grows with memory, which is uncertain. So each is measured against what is usual
     # for its own fit.
     misfits = chance.misfit / chance.usual_misfit * found.usual_misfit
-    p_value = (1 + np.sum(misfits >= found.misfit, axis=0)) / (1 + n_draws)
+    p_value = p_value_of(misfits >= found.misfit)
     values = {
         "autocorrelation": found.autocorrelation,
         "predicted": found.predicted,

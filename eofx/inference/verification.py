@@ -17,10 +17,11 @@ from eofx.inference.recipe import Recipe, Training
 from eofx.preprocess.preprocessor import Pipeline
 from eofx.preprocess.select import Selection
 from eofx.preprocess.steps import Scale
+from eofx.results import summary
 from eofx.results.forecast_models import Outlook, labelled_forecast
 from eofx.results.skill import Persistence, Scores, Skill
 from eofx.stats import skill
-from eofx.stats.folds import Fold
+from eofx.stats.folds import Fold, Scheme
 from eofx.stats.skill import Odds, Terciles
 
 _ARRAYS_HELD = 8  # of the target's size: the result's five, the errors, and two to work in
@@ -138,6 +139,23 @@ class Verification:
 
         found = sweep(record.grid.matrix, kernel, all_errors, label="Scoring").by_column
         return found["correlation"], found["rmse"]
+
+
+def names_of(record: Record) -> str:
+    return ", ".join(str(grid.name or "unnamed field") for grid in record.grid.space.grids)
+
+
+def facts_of(scheme: Scheme, target: Record, n_folds: int) -> dict[str, str]:
+    samples = target.samples
+    facts = {
+        "samples": summary.counted(len(samples), "sample"),
+        "held out": f"{scheme.describe(samples)}: {n_folds} folds",
+    }
+    if samples.timeline is not None:
+        facts["samples"] = f"{len(samples)}, {samples.timeline.summary()}"
+    if target.preprocessor.options.detrends:
+        facts["trend"] = "refitted in each fold, and not counted as skill"
+    return facts
 
 
 def count_table(record: Record, folds: Sequence[Fold], **counts: Sequence[int]) -> xr.Dataset:

@@ -13,9 +13,9 @@ _FEWEST_STARTS = 100
 _MOST_STARTS = 900
 _ROWS_IN_ALL_STARTS = 10**6
 _STARTS_PER_FINALIST = 15
-_BORDERS_IN_ALL_SHAKES = 10**4
+_BORDERS_IN_ALL_PERTURBATIONS = 10**4
 _ROUGH = 3e-6  # the change in mean distance, over the cloud's radius, at which a start is judged
-_SHAKES = (0.3, 1, 3)  # in standard errors of a centroid
+_PERTURBATIONS = (0.3, 1, 3)  # in standard errors of a centroid
 _LARGEST_GROUP = 30
 _ROUNDING = 1e-13
 
@@ -43,7 +43,7 @@ def best_centroids(points: np.ndarray, k: int, random: np.random.Generator) -> n
     # More clusters have more optima, and a short record can afford to look for them.
     n_starts = max(min(4 * k**3, _ROWS_IN_ALL_STARTS // len(points)), _FEWEST_STARTS)
     n_starts = min(n_starts, _MOST_STARTS)
-    patience = min(n_starts // 3, 1 + _BORDERS_IN_ALL_SHAKES // (k * (k - 1)))
+    patience = min(n_starts // 3, 1 + _BORDERS_IN_ALL_PERTURBATIONS // (k * (k - 1)))
     starts = counted("Clustering", range(n_starts), n_starts)
     rough = [_lloyd(points, _start(points, k, random), _ROUGH) for _ in starts]
     rough.sort(key=_unexplained)
@@ -52,7 +52,7 @@ def best_centroids(points: np.ndarray, k: int, random: np.random.Generator) -> n
         _descend(points, one.centroids) for one in counted("Refining", chosen, len(chosen))
     ]
     best = min(finalists, key=_unexplained)
-    return radius * _shaken(points, best, patience, random).centroids
+    return radius * _iterated_local_search(points, best, patience, random).centroids
 
 
 def quickly_explained(points: np.ndarray, k: int, random: np.random.Generator) -> float:
@@ -145,12 +145,12 @@ def _is_better(trial: Partition, best: Partition) -> bool:
     return trial.unexplained < best.unexplained * (1 - _ROUNDING)
 
 
-def _shaken(
+def _iterated_local_search(
     points: np.ndarray, best: Partition, patience: int, random: np.random.Generator
 ) -> Partition:
     """Near the optimum lie many fixed points that differ in a few labels. Walk to the lowest.
 
-    It ends when `patience` shakes in a row have found nothing better.
+    It ends when `patience` perturbations in a row have found nothing better.
     """
     k = len(best.centroids)
     centred = points - points.mean(axis=0)
@@ -159,9 +159,9 @@ def _shaken(
         if failures >= patience:
             break
         # The mean of n points with random signs moves by a standard error.
-        size = _SHAKES[failures % len(_SHAKES)] * np.sqrt(k) / len(points)
-        shake = size * random.choice([-1.0, 1.0], (k, len(points))) @ centred
-        trial = _descend(points, best.centroids + shake)
+        size = _PERTURBATIONS[failures % len(_PERTURBATIONS)] * np.sqrt(k) / len(points)
+        perturbation = size * random.choice([-1.0, 1.0], (k, len(points))) @ centred
+        trial = _descend(points, best.centroids + perturbation)
         if _is_better(trial, best):
             best = trial
             failures = 0

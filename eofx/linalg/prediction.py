@@ -51,7 +51,9 @@ Method = Callable[[Components, Components, int], Regression]  # at most so many 
 def pcr(left: Components, right: Components, n_modes: int) -> Regression:
     """Least squares on the leading PCs themselves."""
     weights = np.eye(len(left.variances))[:, :n_modes]
-    return Regression(weights, left.duals() @ weights, _solver(left.series[:, :n_modes]))
+    return Regression(
+        weights, left.duals() @ weights, uncorrelated_solver(left.series[:, :n_modes])
+    )
 
 
 def cca(left: Components, right: Components, n_modes: int) -> Regression:
@@ -59,14 +61,14 @@ def cca(left: Components, right: Components, n_modes: int) -> Regression:
     all_correlations = left.series.T @ right.series / (len(left.series) - 1)
     weights, correlations, partners = np.linalg.svd(all_correlations, full_matrices=False)
     weights = weights[:, :n_modes]
-    solver = _solver(right.series @ partners[:n_modes].T)
+    solver = uncorrelated_solver(right.series @ partners[:n_modes].T)
     return Regression(weights, left.duals() @ weights, correlations[:n_modes, None] * solver)
 
 
 def rda(left: Components, right: Components, n_modes: int) -> Regression:
     """Least squares on the combinations of PCs that explain most of the target."""
     weights = leading_left_vectors(left.series, right.scores, n_modes)
-    return Regression(weights, left.duals() @ weights, _solver(left.series @ weights))
+    return Regression(weights, left.duals() @ weights, uncorrelated_solver(left.series @ weights))
 
 
 def mca(left: Components, right: Components, n_modes: int) -> Regression:
@@ -89,6 +91,6 @@ def mca(left: Components, right: Components, n_modes: int) -> Regression:
     )
 
 
-def _solver(series: np.ndarray) -> np.ndarray:
+def uncorrelated_solver(series: np.ndarray) -> np.ndarray:
     """Of least squares on uncorrelated series."""
     return series.T / np.sum(series**2, axis=0)[:, None]

@@ -81,7 +81,11 @@ class Pipeline(NamedTuple):
 
     def gives_values(self, rows: Rows) -> np.ndarray:
         """The samples that complete data would leave complete: a window may not fit at all."""
-        ones = np.ones((rows.record.n_members * len(rows.reading.steps), 1))
+        return self.made_from(np.ones(rows.record.n_members * len(rows.reading.steps), bool))
+
+    def made_from(self, present: np.ndarray) -> np.ndarray:
+        """The samples that need no other raw rows than those present."""
+        ones = np.where(present, 1.0, np.nan)[:, None]
         return ~np.isnan(self.mixing().transform(ones, {})[:, 0])
 
     def mixing(self) -> Pipeline:

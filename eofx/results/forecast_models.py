@@ -96,7 +96,7 @@ class InverseModel(NamedTuple):
         starts = record_pcs(self.predictor, field, from_anomalies, missing, max_memory)
         fitted = decomposition_of(self.predictor).samples
         pcs = ahead.propagated(starts, self.propagators, self.leads, fitted)
-        with workspace(max_memory) as work:
+        with workspace(decomposition_of(self.predictor).budget(max_memory)) as work:
             work.require(_COPIES * pcs[..., 0].size * fit.loadings[0].nbytes, "The prediction")
         _check_can_place(fit, pcs)
         pcs = _within_seasons(fit, pcs, self.outlooks[0])

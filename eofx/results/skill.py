@@ -234,12 +234,12 @@ class Skill:
 
         scores = Scores(*map(read, Scores._fields))
         persistence = None
-        if description.get("has_persistence"):
+        if description["has_persistence"]:
             persistence = Persistence(*map(read, _OF_PERSISTENCE))
         model: Model | InverseModel | None = None
         if description["lag"] is not None:
             model = Model.from_groups(groups, restore, description["lag"])
-        elif description.get("leads"):
+        elif description["leads"]:
             model = InverseModel.from_groups(groups, restore, description["leads"])
         title = description["title"]
         return cls(scores, groups["folds"], title, description["facts"], model, persistence)

@@ -92,7 +92,8 @@ class LowFrequency:
         return sum(len(runs.rows) * int(self._covered(runs).sum()) for runs in self._runs)
 
     def forms(self, series: np.ndarray) -> Forms:
-        whole, slow = [], []
+        whole = []
+        slow = []
         for runs in self._runs:
             values = series[..., runs.rows, :]
             covered = as_slice(np.flatnonzero(self._covered(runs)))
