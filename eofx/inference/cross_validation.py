@@ -16,7 +16,7 @@ from eofx.coords.decode import Field
 from eofx.coords.spans import Spacing
 from eofx.errors import InputError, concerning
 from eofx.inference.fold_view import FoldView, Forecast, Pcs
-from eofx.inference.raw_record import Record, apart, check_steps_like, selection_like
+from eofx.inference.raw_record import RawRecord, apart, check_steps_like, selection_like
 from eofx.inference.refit import fold_needs, refit
 from eofx.inference.verification import (
     Verification,
@@ -229,9 +229,9 @@ def _cross_validate(
         half = work.halved()
         half.require_each(fold_needs(predictor[0], scheme) | hindcast_needs(target[0]))
         with concerning(LEFT):
-            left = Record.read(*predictor, half)
+            left = RawRecord.read(*predictor, half)
         with concerning(RIGHT):
-            right = Record.read(*target, half)
+            right = RawRecord.read(*target, half)
         rows = np.flatnonzero(left.valid & right.valid)
         all_folds = [apart(fold, left, right) for fold in scheme.folds(right.years, rows)]
 
@@ -255,7 +255,7 @@ def _cross_validate(
         return replace(skill, _model=_model(plan, left, right, rows, lag))
 
 
-def _model(plan: Plan, left: Record, right: Record, rows: np.ndarray, lag: int) -> Model:
+def _model(plan: Plan, left: RawRecord, right: RawRecord, rows: np.ndarray, lag: int) -> Model:
     ours = refit(left, Fold.on_all(rows), on_grid=True)
     theirs = refit(right, Fold.on_all(rows), on_grid=True)
     trained = _train(plan, ours, theirs)

@@ -18,8 +18,8 @@ from eofx.blocks.matrix import (
     take_columns,
     zero_gaps,
 )
-from eofx.inference.raw_record import Record
-from eofx.inference.recipe import Recipe
+from eofx.inference.fold_steps import FoldSteps
+from eofx.inference.raw_record import RawRecord
 from eofx.linalg.cross import triangular_factor
 from eofx.linalg.prediction import Components, uncorrelated_solver
 from eofx.linalg.svd import GRAM_BYTES, descending_eigh, truncated_svd
@@ -72,9 +72,9 @@ class Pcs(NamedTuple):
 class FoldView:
     """A field as one fold sees it."""
 
-    record: Record
+    record: RawRecord
     fold: Fold
-    recipe: Recipe
+    fold_steps: FoldSteps
     matrix: Matrix  # the anomalies of the training rows
     held_out: np.ndarray  # those of the test rows, with their gaps
     weights: np.ndarray  # of the columns of both
@@ -156,16 +156,16 @@ class FoldView:
 
     def on_grid(self, kernel: Callable[..., dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """Gather what `kernel(raw panel, Training)` gives for each cell."""
-        recipe = self.recipe
+        fold_steps = self.fold_steps
 
         def on_panel(panel: np.ndarray, fill: np.ndarray) -> PanelResult:
             kept = ~np.isnan(fill[0])
             if not kept.any():
                 return PanelResult(kept=kept)
             if kept.all():
-                return PanelResult(by_column=kernel(panel, recipe.completed(panel, fill)))
+                return PanelResult(by_column=kernel(panel, fold_steps.completed(panel, fill)))
             panel = keep_columns(panel, kept)
-            found = kernel(panel, recipe.completed(panel, fill[:, kept]))
+            found = kernel(panel, fold_steps.completed(panel, fill[:, kept]))
             return PanelResult(by_column=found, kept=kept)
 
         return sweep(self.record.grid.matrix, on_panel, self.fill, label="Folds").by_column

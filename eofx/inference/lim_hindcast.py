@@ -15,7 +15,7 @@ from eofx.coords.labels import Samples
 from eofx.coords.spans import Spacing
 from eofx.errors import InputError, concerning
 from eofx.inference.fold_view import FoldView, Forecast, Pcs
-from eofx.inference.raw_record import Record, apart, check_steps_like, selection_like
+from eofx.inference.raw_record import RawRecord, apart, check_steps_like, selection_like
 from eofx.inference.refit import fold_needs, refit
 from eofx.inference.verification import (
     Verification,
@@ -86,7 +86,12 @@ def cross_validate(
 
 
 def _model(
-    state: Record, judged: Record, rows: np.ndarray, count: int, lag: int, leads: Sequence[int]
+    state: RawRecord,
+    judged: RawRecord,
+    rows: np.ndarray,
+    count: int,
+    lag: int,
+    leads: Sequence[int],
 ) -> InverseModel:
     """Trained on all years, as each fold's is on its own."""
     ours = refit(state, Fold.on_all(rows), on_grid=True)
@@ -144,22 +149,22 @@ def _records(
     n_leads: int,
     scheme: Scheme,
     work: Workspace,
-) -> tuple[Record, Record]:
+) -> tuple[RawRecord, RawRecord]:
     """The field that gives the state, and that which is scored, at the same samples."""
     first, weights = selection_like(fit, field)
     check_steps_like(fit, first)
     if target is None:
         work.require_each(hindcast_needs(first, n_leads))
-        record = Record.read(first, weights, work)
+        record = RawRecord.read(first, weights, work)
         return record, record
     with concerning(_TARGET):
         first, second = two_fields.paired(first, _target_like(first, target), 0)
         _check_not_coarser(fit, first.samples)
     half = work.halved()
     half.require_each(fold_needs(first, scheme) | hindcast_needs(second, n_leads))
-    state = Record.read(first, weights, half)
+    state = RawRecord.read(first, weights, half)
     with concerning(_TARGET):
-        return state, Record.read(second, raw_weights(second), half)
+        return state, RawRecord.read(second, raw_weights(second), half)
 
 
 def _target_like(state: Selection, target: Field) -> Selection:

@@ -26,7 +26,7 @@ from eofx.coords.labels import Samples, Sampling, Space, read_samples
 from eofx.coords.spans import Spacing
 from eofx.coords.years import years_of
 from eofx.errors import InputError, argument
-from eofx.inference.recipe import Recipe
+from eofx.inference.fold_steps import FoldSteps
 from eofx.linalg.regression import squares_and_gaps
 from eofx.linalg.svd import GRAM_BYTES
 from eofx.linalg.symmetric import gram_factor
@@ -88,7 +88,7 @@ class Columns(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class RawRecord:
     """A field that has been read, and of which nothing has been learned yet."""
 
     selection: Selection
@@ -101,7 +101,7 @@ class Record:
     has_gaps: bool  # within those
 
     @classmethod
-    def read(cls, selection: Selection, weights: RawWeights, work: Workspace) -> Record:
+    def read(cls, selection: Selection, weights: RawWeights, work: Workspace) -> RawRecord:
         _check_can_refit(selection)
         preprocessor, rows = Preprocessor.plan(selection)
         raw = selection.read(rows, work)
@@ -153,10 +153,10 @@ class Record:
         is_known = self.pipeline.made_from(~self._hidden(fold))
         return fold._replace(train=fold.train[is_known[fold.train]])
 
-    def recipe(self, fold: Fold) -> Recipe:
+    def fold_steps(self, fold: Fold) -> FoldSteps:
         if self.rows.sampling is None:
-            return Recipe(self.pipeline, fold.train, None)
-        return Recipe(self.pipeline, fold.train, self._hidden(fold))
+            return FoldSteps(self.pipeline, fold.train, None)
+        return FoldSteps(self.pipeline, fold.train, self._hidden(fold))
 
     def _hidden(self, fold: Fold) -> np.ndarray:
         """The rows of a whole record that lie in years held out, or that a target is made from."""
@@ -213,7 +213,7 @@ class Record:
         return Columns(from_array(factor, matrix.work), np.ones(factor.shape[1]), Space(grids))
 
 
-def apart(fold: Fold, left: Record, right: Record) -> Fold:
+def apart(fold: Fold, left: RawRecord, right: RawRecord) -> Fold:
     """No training row may hold any of the time that is predicted, in either field."""
     for record in (left, right):
         fold = without_overlap(fold, right.samples, record.samples)

@@ -26,9 +26,9 @@ from eofx.blocks.sources import from_array
 from eofx.blocks.workspace import Workspace, workspace
 from eofx.coords.years import years_of
 from eofx.errors import InputError, argument
+from eofx.inference.fold_steps import FoldSteps
 from eofx.inference.fold_view import FEW_ROWS, FoldView
-from eofx.inference.raw_record import Columns, Record
-from eofx.inference.recipe import Recipe
+from eofx.inference.raw_record import Columns, RawRecord
 from eofx.linalg.cross import triangular_factor
 from eofx.preprocess.data_matrix import DataMatrix
 from eofx.preprocess.preprocessor import Anomalies, Preprocessor
@@ -46,25 +46,25 @@ def fold_needs(selection: Selection, scheme: Scheme) -> dict[str, int]:
     return {"The years held out": 2 * n_test * len(selection.space) * selection.dtype.itemsize}
 
 
-def refit(record: Record, fold: Fold, on_grid: bool = False) -> FoldView:
+def refit(record: RawRecord, fold: Fold, on_grid: bool = False) -> FoldView:
     """Fit to the training rows, which must be `narrowed` ones.
 
     With `on_grid`, the columns are the cells even where fewer would do.
     """
     _check_trains(record, fold)
-    recipe = record.recipe(fold)
+    fold_steps = record.fold_steps(fold)
     if record.has_gaps:
-        return _refit_with_gaps(record, fold, recipe)
+        return _refit_with_gaps(record, fold, fold_steps)
     if on_grid or not record.is_wide:
-        return _refit(record, fold, recipe, record.grid)
+        return _refit(record, fold, fold_steps, record.grid)
     if not record.preprocessor.options.standardize:
-        return _refit(record, fold, recipe, record.compressed)
+        return _refit(record, fold, fold_steps, record.compressed)
     if len(record.grid.space.grids) == 1 and len(record.samples) <= FEW_ROWS:
-        return _refit_by_products(record, fold, recipe)
-    return _refit(record, fold, recipe, record.grid)
+        return _refit_by_products(record, fold, fold_steps)
+    return _refit(record, fold, fold_steps, record.grid)
 
 
-def _check_trains(record: Record, fold: Fold) -> None:
+def _check_trains(record: RawRecord, fold: Fold) -> None:
     years = np.unique(record.years[fold.train])
     if len(years) < folds.FEWEST_YEARS:
         raise InputError(
@@ -81,7 +81,7 @@ def _check_trains(record: Record, fold: Fold) -> None:
         )
 
 
-def _refit(record: Record, fold: Fold, recipe: Recipe, columns: Columns) -> FoldView:
+def _refit(record: RawRecord, fold: Fold, fold_steps: FoldSteps, columns: Columns) -> FoldView:
     """The anomalies are kept if there is room, and are otherwise made anew for each product."""
     raw = columns.matrix
     row_bytes = raw.n_columns * raw.dtype.itemsize
@@ -89,10 +89,10 @@ def _refit(record: Record, fold: Fold, recipe: Recipe, columns: Columns) -> Fold
     keeps = raw.work.fits(4 * raw.n_rows * row_bytes)
 
     def kernel(panel: np.ndarray) -> PanelResult:
-        values, _, parameters = recipe.completed(panel)
+        values, _, parameters = fold_steps.completed(panel)
         found = {
             "squares": sum_of_squares(values),
-            "held_out": recipe.apply(panel, fold.test, parameters),
+            "held_out": fold_steps.apply(panel, fold.test, parameters),
             "rounding": _rounding(parameters),
         }
         if keeps:
@@ -100,7 +100,7 @@ def _refit(record: Record, fold: Fold, recipe: Recipe, columns: Columns) -> Fold
         return PanelResult(by_column=found)
 
     def anomalies(panel: np.ndarray) -> np.ndarray:
-        return recipe.completed(panel).values
+        return fold_steps.completed(panel).values
 
     found = sweep(raw, kernel, label="Folds").by_column
     if keeps:
@@ -116,17 +116,19 @@ def _refit(record: Record, fold: Fold, recipe: Recipe, columns: Columns) -> Fold
     noise = float(weights @ np.nan_to_num(found["rounding"]) ** 2)
     nothing_to_fill = np.zeros((1, record.grid.matrix.n_columns))
     held_out = found["held_out"]
-    return FoldView(record, fold, recipe, matrix, held_out, weights, total, noise, nothing_to_fill)
+    return FoldView(
+        record, fold, fold_steps, matrix, held_out, weights, total, noise, nothing_to_fill
+    )
 
 
-def _refit_by_products(record: Record, fold: Fold, recipe: Recipe) -> FoldView:
+def _refit_by_products(record: RawRecord, fold: Fold, fold_steps: FoldSteps) -> FoldView:
     """Scaled cells need a sweep in each fold. It gives a triangular factor of the same rows."""
     raw = record.grid.matrix
     n_train = len(fold.train)
 
     def kernel(panel: np.ndarray, weights: np.ndarray) -> PanelResult:
-        values, _, parameters = recipe.completed(panel)
-        both = np.vstack([values, recipe.apply(panel, fold.test, parameters)])
+        values, _, parameters = fold_steps.completed(panel)
+        both = np.vstack([values, fold_steps.apply(panel, fold.test, parameters)])
         products = panel_gram(both, np.sqrt(weights), np.dtype(float))
         return PanelResult((products[:n_train], weights @ _rounding(parameters) ** 2))
 
@@ -140,7 +142,9 @@ def _refit_by_products(record: Record, fold: Fold, recipe: Recipe) -> FoldView:
     held_out = np.linalg.solve(factor, with_test).T
     nothing_to_fill = np.zeros((1, raw.n_columns))
     weights = np.ones(n_train)
-    return FoldView(record, fold, recipe, matrix, held_out, weights, total, noise, nothing_to_fill)
+    return FoldView(
+        record, fold, fold_steps, matrix, held_out, weights, total, noise, nothing_to_fill
+    )
 
 
 def _check_varies(total: float) -> None:
@@ -158,15 +162,15 @@ def _rounding(parameters: Parameters) -> np.ndarray:
     return error / np.fmin.reduce(np.where(scale > 0, scale, np.inf))
 
 
-def _refit_with_gaps(record: Record, fold: Fold, recipe: Recipe) -> FoldView:
+def _refit_with_gaps(record: RawRecord, fold: Fold, fold_steps: FoldSteps) -> FoldView:
     """As a fit treats a field in which all but the training rows are empty."""
     raw = record.grid.matrix
     shape = (len(record.samples), raw.n_columns)
     raw.work.require(4 * math.prod(shape) * raw.dtype.itemsize, "A fold of a field with gaps")
 
     def kernel(panel: np.ndarray) -> PanelResult:
-        values, parameters = recipe.fit(panel)
-        held_out = recipe.apply(panel, fold.test, parameters)
+        values, parameters = fold_steps.fit(panel)
+        held_out = fold_steps.apply(panel, fold.test, parameters)
         return PanelResult(by_column={**parameters, "values": values, "held_out": held_out})
 
     found = sweep(raw, kernel, label="Folds").by_column
@@ -189,7 +193,7 @@ def _refit_with_gaps(record: Record, fold: Fold, recipe: Recipe) -> FoldView:
     return FoldView(
         record,
         fold,
-        recipe._replace(fill=left),
+        fold_steps._replace(fill=left),
         from_array(train, raw.work),
         held_out.astype(raw.dtype),
         weights,

@@ -11,9 +11,9 @@ import xarray as xr
 
 from eofx.blocks.matrix import PanelResult, as_slice, sweep, zero_gaps
 from eofx.coords.labels import only
+from eofx.inference.fold_steps import FoldSteps, Training
 from eofx.inference.fold_view import FoldView, Forecast
-from eofx.inference.raw_record import Record
-from eofx.inference.recipe import Recipe, Training
+from eofx.inference.raw_record import RawRecord
 from eofx.preprocess.preprocessor import Pipeline
 from eofx.preprocess.select import Selection
 from eofx.preprocess.steps import Scale
@@ -39,7 +39,7 @@ def hindcast_needs(target: Selection, n_leads: int | None = None) -> dict[str, i
 class Verification:
     """Collects the forecasts of one field, fold by fold."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: RawRecord) -> None:
         matrix = record.grid.matrix
         shape = (len(record.samples), matrix.n_columns)
         self._record = record
@@ -53,7 +53,7 @@ class Verification:
         self._persistence_errors: np.ndarray | None = None
 
     @classmethod
-    def with_persistence(cls, record: Record, count: int) -> list[Verification]:
+    def with_persistence(cls, record: RawRecord, count: int) -> list[Verification]:
         """One for each of so many leads, each of which also takes `add_persistence`."""
         each = [cls(record) for _ in range(count)]
         for one in each:
@@ -65,12 +65,14 @@ class Verification:
         assert self._persistence_errors is not None
         if not rows.size:
             return
-        recipe = view.recipe
+        fold_steps = view.fold_steps
         scale = self._at_samples.only(Scale).take(rows)[0]
 
         def kernel(panel: np.ndarray, training: Training) -> dict[str, np.ndarray]:
             parameters = training.parameters
-            errors = recipe.apply(panel, starts, parameters) - recipe.apply(panel, rows, parameters)
+            errors = fold_steps.apply(panel, starts, parameters) - fold_steps.apply(
+                panel, rows, parameters
+            )
             return {"errors": scale.inverse(errors, parameters)}
 
         self._persistence_errors[rows] = view.on_grid(kernel)["errors"]
@@ -82,7 +84,7 @@ class Verification:
             return
         climate = Climate.of(view, trials)
         back = self._at_samples.take(rows)[0]
-        kernel = partial(_verified, view.recipe, forecast, climate, self._seasons[rows], back)
+        kernel = partial(_verified, view.fold_steps, forecast, climate, self._seasons[rows], back)
         found = view.on_grid(kernel)
         self._prediction[rows] = found["prediction"]
         self._errors[rows] = found["errors"]
@@ -129,11 +131,11 @@ class Verification:
         """
         record = self._record
         rows = np.flatnonzero(record.valid)
-        recipe = record.recipe(Fold.on_all(rows))
+        fold_steps = record.fold_steps(Fold.on_all(rows))
         scale = self._at_samples.only(Scale).take(rows)[0]
 
         def kernel(panel: np.ndarray, errors: np.ndarray) -> PanelResult:
-            observed = scale.inverse(*recipe.fit(panel))
+            observed = scale.inverse(*fold_steps.fit(panel))
             correlation = skill.correlation(observed + errors[rows], observed)
             return PanelResult(by_column={"correlation": correlation, "rmse": skill.rms(errors)})
 
@@ -141,11 +143,11 @@ class Verification:
         return found["correlation"], found["rmse"]
 
 
-def names_of(record: Record) -> str:
+def names_of(record: RawRecord) -> str:
     return ", ".join(str(grid.name or "unnamed field") for grid in record.grid.space.grids)
 
 
-def facts_of(scheme: Scheme, target: Record, n_folds: int) -> dict[str, str]:
+def facts_of(scheme: Scheme, target: RawRecord, n_folds: int) -> dict[str, str]:
     samples = target.samples
     facts = {
         "samples": summary.counted(len(samples), "sample"),
@@ -158,7 +160,7 @@ def facts_of(scheme: Scheme, target: Record, n_folds: int) -> dict[str, str]:
     return facts
 
 
-def count_table(record: Record, folds: Sequence[Fold], **counts: Sequence[int]) -> xr.Dataset:
+def count_table(record: RawRecord, folds: Sequence[Fold], **counts: Sequence[int]) -> xr.Dataset:
     """Numbers of modes over `fold`, which is labelled by the first year that each predicts."""
     years = [record.years[fold.test].min() for fold in folds]
     variables = {
@@ -268,7 +270,7 @@ def _product(series: np.ndarray, solver: np.ndarray, values: np.ndarray) -> np.n
 
 
 def _verified(
-    recipe: Recipe,
+    fold_steps: FoldSteps,
     forecast: Forecast,
     climate: Climate,
     seasons: np.ndarray,
@@ -280,7 +282,7 @@ def _verified(
     values, _, parameters = training
     dtype = values.dtype
     expected = _product(forecast.series, forecast.solver, values)
-    observed = recipe.apply(panel, forecast.rows, parameters)
+    observed = fold_steps.apply(panel, forecast.rows, parameters)
 
     probability = np.empty((3, *expected.shape), dtype)
     category = np.empty_like(expected)

@@ -10,7 +10,7 @@ from eofx.preprocess.preprocessor import Pipeline
 from eofx.preprocess.steps import Parameters
 
 
-class Recipe(NamedTuple):
+class FoldSteps(NamedTuple):
     """How a fold preprocesses one panel. It travels to the workers, and holds no values."""
 
     pipeline: Pipeline  # for all samples
