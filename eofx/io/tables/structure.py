@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from statistics import mode
 from typing import NamedTuple
 
@@ -48,7 +49,7 @@ class _Shape(NamedTuple):
     delimiter: str
     time_column: int
     width: int
-    n_words: int
+    n_words: int  # only counted between spaces, where they tell a sentence from a row
 
     @classmethod
     def of(cls, rows: Sequence[Row], delimiter: str) -> _Shape:
@@ -59,7 +60,9 @@ class _Shape(NamedTuple):
         if len(data) > 1 and is_stamp(data[1].cells[0]) and (is_word(corner) or not corner):
             data = data[1:]  # a header of numbers, as in "year,1,2,3"
         width = mode(len(row.cells) for row in data)
-        n_words = mode(_count_words(row.cells) for row in data)
+        n_words = 0
+        if delimiter == SPACES:
+            n_words = mode(_count_words(row.cells) for row in data)
         return cls(delimiter, _time_column(rows, data, width), width, n_words)
 
     def may_be_row(self, row: Row) -> bool:
@@ -125,7 +128,7 @@ def _count_words(cells: Sequence[str]) -> int:
 
 def _time_column(rows: Sequence[Row], data: Sequence[Row], width: int) -> int:
     """The first column of dates, or the one that is named a time, or the fullest of stamps."""
-    columns = [[row.cell(i).text for row in data] for i in range(width)]
+    columns = list(zip_longest(*(row.cells for row in data), fillvalue=""))[:width]
     majority = len(data) / 2
     for i, texts in enumerate(columns):
         if sum(map(is_date, texts)) > majority:

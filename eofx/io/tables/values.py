@@ -15,6 +15,7 @@ _ALWAYS_MISSING = (-99.9, -99.99, 99.99, -999, -999.9, -999.99, -9999, -9999.9, 
 _SOMETIMES_MISSING = (-9.9, -9.99, 9.99, -99, 99, 99.9, 999, 999.9, 999.99, 9999, 9999.9, 99999)
 _HUGE = 9e19  # just below 1e20, which single precision does not hold exactly
 _THOUSANDS_MARK = {".": ",", ",": "."}
+_PLAIN = re.compile(r"[-+]?\d+\.?\d*(?:[eE][-+]?\d+)?")
 _EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -25,6 +26,11 @@ def parse_numbers(
     missing: Sequence[float | str] | None,
 ) -> np.ndarray:
     """The values of the cells, with NaN for blanks and for the words among `missing`."""
+    if decimal == "." or (decimal is None and delimiter != ";"):
+        plain = _plain_numbers(cells, missing or ())
+        if plain is not None:
+            return plain
+
     filled: dict[str, Cell] = {}  # each spelling, where it first stands
     for cell in cells:
         filled.setdefault(cell.text, cell)
@@ -49,6 +55,21 @@ def parse_numbers(
             raise cell.error(f"does not have {decimal!r} as its decimal mark. Use one throughout.")
         numbers[cell.text] = float(text.replace(thousands, "").replace(decimal, "."))
     return np.array([numbers.get(cell.text, np.nan) for cell in cells])
+
+
+def _plain_numbers(cells: Sequence[Cell], missing: Sequence[float | str]) -> np.ndarray | None:
+    """Most files write numbers as Python does, which is quick to read. None for other files."""
+    numbers = []
+    for _, text in cells:
+        if text in missing:
+            numbers.append(np.nan)
+        elif _PLAIN.fullmatch(text):
+            numbers.append(float(text))
+        elif is_blank(text):
+            numbers.append(np.nan)
+        else:
+            return None
+    return np.array(numbers)
 
 
 def _decimal_mark(cells: Sequence[Cell], delimiter: str) -> str:
