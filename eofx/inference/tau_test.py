@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from eofx.blocks.matrix import as_slice
 from eofx.blocks.workspace import counted
 from eofx.coords.spans import step_units
 from eofx.inference.monte_carlo import p_value_of
@@ -105,14 +106,17 @@ def _compare(
 ) -> _Comparison:
     """Powers of the propagator at the model's lag, beside the propagators fitted at each lag."""
     scaled = states * model.sizes
-    own = starts[model.lag]
-    propagator = regress(scaled[own], scaled[own + model.lag])
-    usual = _usual_excess(scaled[own], scaled[own + model.lag], propagator, max(lags) // model.lag)
+
+    def pairs(lag: int) -> tuple[np.ndarray, np.ndarray]:
+        return scaled[as_slice(starts[lag])], scaled[as_slice(starts[lag] + lag)]
+
+    own = pairs(model.lag)
+    propagator = regress(*own)
+    usual = _usual_excess(*own, propagator, max(lags) // model.lag)
     rows = []
     for lag in lags:
         power = lag // model.lag
-        earlier = scaled[starts[lag]]
-        later = scaled[starts[lag] + lag]
+        earlier, later = pairs(lag)
         products = earlier.T @ earlier
         direct = regress(earlier, later)
         powered = np.linalg.matrix_power(propagator, power)

@@ -1,4 +1,4 @@
-"""k-means: SciPy's Lloyd iteration, from enough starts to find the best partition."""
+"""k-means: Lloyd's iteration, from enough starts to find the best partition."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def best_centroids(points: np.ndarray, k: int, random: np.random.Generator) -> n
     """(k, dimensions). At least `k` of the points must be distinct."""
     radius = _radius(points)
     # In this order the starts depend neither on the order of the rows nor on the columns' signs.
-    points = points[np.argsort(np.vecdot(points, points))] / radius
+    points = np.asfortranarray(points[np.argsort(np.vecdot(points, points))] / radius)
     # More clusters have more optima, and a short record can afford to look for them.
     n_starts = max(min(4 * k**3, _ROWS_IN_ALL_STARTS // len(points)), _FEWEST_STARTS)
     n_starts = min(n_starts, _MOST_STARTS)
@@ -57,7 +57,7 @@ def best_centroids(points: np.ndarray, k: int, random: np.random.Generator) -> n
 
 def quickly_explained(points: np.ndarray, k: int, random: np.random.Generator) -> float:
     """The share of the variance between clusters, after a short search of fixed effort."""
-    points = (points - points.mean(axis=0)) / _radius(points)
+    points = np.asfortranarray((points - points.mean(axis=0)) / _radius(points))
     found = [_lloyd(points, _start(points, k, random), _QUICK) for _ in range(_N_QUICK_STARTS)]
     return 1 - min(map(_unexplained, found))
 
@@ -83,13 +83,41 @@ def _start(points: np.ndarray, k: int, random: np.random.Generator) -> np.ndarra
 
 
 def _lloyd(points: np.ndarray, start: np.ndarray, tolerance: float) -> Partition:
-    from scipy.cluster.vq import kmeans, vq
+    """Until the mean distance changes by no more than `tolerance`, as in SciPy's `kmeans`.
 
-    centroids, _ = kmeans(points, start, thresh=tolerance, check_finite=False)
-    if len(centroids) < len(start):  # SciPy drops a cluster that becomes empty
-        return Partition(np.inf, start)
-    _, distances = vq(points, centroids, check_finite=False)
-    return Partition(float(np.mean(distances**2)), centroids)
+    With the points in Fortran order every operation runs along them, which is much faster.
+    """
+    lengths = np.einsum("ij,ij->i", points, points)
+    centroids = start
+    previous = np.inf
+    change = np.inf
+    while True:
+        members, squares = _assigned(points, lengths, centroids)
+        if change <= tolerance:
+            return Partition(float(squares.mean()), centroids)
+        counts = members.sum(axis=1, keepdims=True)
+        if not counts.all():
+            return Partition(np.inf, start)
+        centroids = members @ points / counts
+        distance = np.sqrt(squares).mean()
+        change = abs(distance - previous)
+        previous = distance
+
+
+def _assigned(
+    points: np.ndarray, lengths: np.ndarray, centroids: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """(k, points) with 1 for each point's centroid, and its squared distance from that.
+
+    `lengths` are the points' own, squared.
+    """
+    excess = -2 * centroids @ points.T
+    excess += np.vecdot(centroids, centroids)[:, None]
+    least = excess.min(axis=0)
+    is_nearest = excess == least
+    if np.count_nonzero(is_nearest) > len(points):  # a tie goes to the first
+        is_nearest &= is_nearest.cumsum(axis=0) == 1
+    return is_nearest.astype(points.dtype), np.maximum(lengths + least, 0)
 
 
 def _descend(points: np.ndarray, start: np.ndarray) -> Partition:
@@ -112,7 +140,7 @@ def _after_transfer(points: np.ndarray, centroids: np.ndarray) -> np.ndarray:
     from scipy.spatial.distance import cdist
 
     squares = cdist(centroids, points, "sqeuclidean")
-    labels = nearest(points, centroids)
+    labels = squares.argmin(axis=0)
     members = [np.flatnonzero(labels == label) for label in range(len(centroids))]
     best_gain = 0.0
     best = centroids

@@ -85,6 +85,12 @@ def test_with_all_modes_it_is_k_means_of_the_weighted_maps():
     np.testing.assert_allclose(found.patterns, anomalies.groupby(found.labels).mean(), atol=1e-9)
 
 
+def test_points_that_are_equally_near_two_centroids_count_once():
+    points = np.repeat(np.arange(-2.0, 3), 4)[:, None]
+    centroids = kmeans.best_centroids(points, 2, np.random.default_rng(0))
+    assert np.sum(np.min((points - centroids.T) ** 2, axis=1)) == pytest.approx(10)
+
+
 def test_the_search_finds_the_best_of_all_partitions():
     points = np.random.default_rng(3).normal(size=(12, 3))
     sides = np.array(list(itertools.product([0, 1], repeat=12)))[1:-1]
