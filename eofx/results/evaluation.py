@@ -186,21 +186,22 @@ class Evaluation:
             >>> scores.to_dataframe()["method"].tolist()
             ['common basis', 'own']
         """
+        variables = self._dataset.variables
         columns = {}
         for name in SCORES:
-            columns[name] = self._over_models(name)
-            for bound in ("lower", "upper"):
-                ends = self._over_models(name + RANGE_OF)
-                columns[f"{name}_{bound}"] = ends.sel(bound=bound, drop=True)
-        columns |= {name: self._over_models(name) for name in ("match", "n_samples", "coverage")}
-        numbers = xr.Dataset(columns)
+            columns[name] = variables[name]
+            for place, bound in enumerate(variables["bound"].values):
+                columns[f"{name}_{bound}"] = variables[name + RANGE_OF].isel(bound=place)
+        columns |= {name: variables[name] for name in ("match", "n_samples", "coverage")}
+        labels = {dim: variables[dim] for dim in variables["rms_difference"].dims}
+        numbers = xr.Dataset(columns, labels)
         if "member" not in numbers.dims:
             numbers = numbers.expand_dims("member")
         table = numbers.to_dataframe(["model", "member", "method", "mode"]).reset_index()
         table = table.dropna(subset="n_samples").astype({"match": int, "n_samples": int})
         # Along `member`, the models share one set of labels. Here each has its own.
-        labels = [label for series in self._series.values() for label in _members(series)]
-        table["member"] = np.repeat(labels, numbers.sizes["method"] * numbers.sizes["mode"])
+        members = [label for series in self._series.values() for label in _members(series)]
+        table["member"] = np.repeat(members, numbers.sizes["method"] * numbers.sizes["mode"])
         return table.reset_index(drop=True)
 
     def report(
