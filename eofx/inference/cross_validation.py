@@ -336,8 +336,10 @@ def _error(plan: Plan, counts: Counts, inner: list[tuple[Pcs, Pcs]]) -> float:
     total = 0.0
     for left, right in inner:
         trial = _trial(plan, counts, left, right)
-        errors = trial.series @ (trial.solver @ right.train) - right.test
-        total += np.sum(errors**2 @ right.variances)
+        maps = trial.solver @ right.train
+        # Of (forecast - observed)², with the products in the order that keeps them small.
+        products = trial.series.T @ trial.series @ maps - 2 * (trial.series.T @ right.test)
+        total += np.vdot(products, maps * right.variances)
     return total
 
 
