@@ -19,6 +19,7 @@ import numpy as np
 from eofx.blocks.workspace import Storage, Workspace, blas, progress
 
 TINY = 1e-300  # stands in for 0 as a divisor
+CELLS_AT_A_TIME = 2**14  # of a stack of maps, so that its temporaries stay small on any grid
 
 
 class PanelResult(NamedTuple):
@@ -259,7 +260,6 @@ _IN_CACHE = 2**16  # values of a temporary array that stays in the processor's c
 _STRIP_VALUES = 2**18  # of the rows that BLAS is given at a time
 _LEAST_STRIP_ROWS = 512
 _LEAST_CONVERTED_ROWS = 48  # with fewer, the calls cost more than the cache saves
-_MIXED_COLUMNS = 2**14
 _SUMMED_ROWS = 128  # so many squares add up in single precision without a loss
 _UNDERFLOWING = 1e-25  # a smaller sum may have lost squares that single precision cannot hold
 _TILE_PRODUCTS = 960_000  # rows x columns x vectors: OpenBLAS's small kernels go up to a million
@@ -365,7 +365,7 @@ def sum_of_squares(panel: np.ndarray) -> np.ndarray:
 def mixed_in_place(mixing: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`mixing @ rows`, written over the first of them: on a large grid they fill much memory."""
     mixed = rows[: len(mixing)]
-    for strip in strips(rows.shape[1], _MIXED_COLUMNS):
+    for strip in strips(rows.shape[1], CELLS_AT_A_TIME):
         mixed[:, strip] = mixing @ rows[:, strip]
     return mixed
 

@@ -56,6 +56,23 @@ class Source(NamedTuple):
     def picked(self) -> Any:
         return pick(self.values, self.picks)
 
+    def watched(self, check: Callable[[np.ndarray], None], cells: np.ndarray) -> Source:
+        """A lazy source that hands `check` each chunk that is read, as rows of these cells."""
+        if not (self.is_lazy and self.space_shape):
+            return self
+        import dask.array
+
+        def checked(chunk: np.ndarray, own_cells: np.ndarray) -> np.ndarray:
+            check(chunk[..., own_cells].reshape(math.prod(chunk.shape[:n_axes]), own_cells.sum()))
+            return chunk
+
+        n_axes = self.n_sample_axes
+        values = self.picked()
+        by_chunk = dask.array.from_array(cells, values.chunks[n_axes:])
+        meta = np.empty((0,) * values.ndim, values.dtype)
+        values = dask.array.map_blocks(checked, values, by_chunk, meta=meta)
+        return Source(values, tuple(np.arange(size) for size in values.shape), n_axes)
+
     def with_sample_axis(self) -> Source:
         """With one more sample axis, last and of length 1."""
         n = self.n_sample_axes

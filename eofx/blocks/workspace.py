@@ -12,7 +12,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from types import FrameType
@@ -35,6 +36,8 @@ _AHEAD = 2  # tasks for each thread, so that none waits while results are taken 
 _FEW_MAPS = 128 * 2**20  # bytes: less than the interpreter takes, and so never refused
 _LEAST_BUDGET = 1000  # bytes; a smaller number was surely meant in other units
 
+_N_RESULTS = ContextVar("n_results", default=1)
+
 
 class MemoryBudgetError(InputError, MemoryError):
     """Something that cannot go to the scratch file is larger than the budget allows."""
@@ -51,6 +54,7 @@ class Workspace:
     started: float  # by time.monotonic
     has_ended: threading.Event
     n_shares: int = 1  # `max_memory` is one of so many equal shares of what the user gave
+    required: list[float] = field(default_factory=list)  # so far, as shares of `max_memory`
 
     def budget(self) -> int:
         """Bytes that the work may take: by default, half of what is free."""
@@ -64,20 +68,36 @@ class Workspace:
             return True
         return n_bytes <= _HELD_SHARE * self.budget()
 
+    def fits_beside_needs(self, n_bytes: float) -> bool:
+        """As `fits`, together with the most that has been required."""
+        return self.fits(n_bytes + max(self.required, default=0) * (self.max_memory or 0))
+
     def require(self, n_bytes: float, purpose: str) -> None:
         """Refuse what does not fit. `purpose` is the subject of the error's sentence."""
-        if self.fits(n_bytes):
-            return
+        if not self.fits(n_bytes):
+            raise self.refusal(n_bytes, purpose)
+        if self.max_memory is not None:
+            self.required.append(n_bytes / self.max_memory)
+
+    def refusal(self, n_bytes: float, purpose: str) -> MemoryBudgetError:
+        """The error of `require`."""
         needed = gigabytes(_rounded_up(self.n_shares * n_bytes / _HELD_SHARE))
-        raise MemoryBudgetError(
+        return MemoryBudgetError(
             f"{purpose} must be held in memory, so the call needs a budget of {needed}, "
             f"but has {gigabytes(self.n_shares * self.budget())}. Raise ",
             argument("max_memory"),
             ", or take a smaller region, a season or a coarser grid.",
         )
 
-    def require_maps(self, n_bytes: float, purpose: str) -> None:
-        """As `require`, for arrays over all cells."""
+    def require_maps(self, n_bytes: float, purpose: str, result_bytes: float = 0) -> None:
+        """As `require`, for arrays over all cells.
+
+        Within `gathering`, each of the other results takes `result_bytes` more.
+        """
+        n_results = _N_RESULTS.get()
+        if result_bytes and n_results > 1:
+            n_bytes += (n_results - 1) * result_bytes
+            purpose = f"{purpose.removesuffix(',')}, with all {n_results} results,"
         self.require(self.need_of_maps(n_bytes), purpose)
 
     def need_of_maps(self, n_bytes: float) -> float:
@@ -150,6 +170,16 @@ def workspace(max_memory: Size = None) -> Iterator[Workspace]:
         finally:
             has_ended.set()
             pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def gathering(n_results: int) -> Iterator[None]:
+    """For a loop that keeps each step's result, so that its first step asks for room for all."""
+    token = _N_RESULTS.set(_N_RESULTS.get() * n_results)
+    try:
+        yield
+    finally:
+        _N_RESULTS.reset(token)
 
 
 # Threads.
@@ -400,7 +430,7 @@ def make_storage(shapes: list[Shape], dtype: np.dtype, work: Workspace) -> Stora
     """Room for panels of these shapes: in memory if they fit, otherwise in a scratch file."""
     n_values = sum(n_rows * n_columns for n_rows, n_columns in shapes)
     storage: Storage
-    if work.fits(n_values * dtype.itemsize):
+    if work.fits_beside_needs(n_values * dtype.itemsize):
         storage = InMemory(shapes, dtype)
     else:
         from eofx.blocks.scratch import InScratch

@@ -8,7 +8,7 @@ from typing import Any
 
 import xarray as xr
 
-from eofx.blocks.workspace import Size, counted
+from eofx.blocks.workspace import Size, counted, gathering
 from eofx.coords import roles
 from eofx.coords.decode import Field
 from eofx.coords.labels import sample_dims
@@ -124,7 +124,8 @@ def index_modes(
             ".",
         )
     members = counted(str(dim), surface.transpose(dim, ...), surface.sizes[dim])
-    each = [_modes_of_one_member(member, entry, options) for member in members]
+    with gathering(surface.sizes[dim]):
+        each = [_modes_of_one_member(member, entry, options) for member in members]
     return ModesByLabel(dim, surface[dim].values, tuple(each))
 
 

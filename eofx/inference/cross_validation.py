@@ -15,7 +15,7 @@ from eofx.coords import align
 from eofx.coords.decode import Field
 from eofx.coords.spans import Spacing
 from eofx.errors import InputError, concerning
-from eofx.inference.fold_view import FoldView, Forecast, Pcs
+from eofx.inference.fold_view import PRODUCTS, FoldView, Forecast, Pcs, spectrum_bytes, whole_bytes
 from eofx.inference.raw_record import RawRecord, apart, check_steps_like, selection_like
 from eofx.inference.refit import fold_needs, refit
 from eofx.inference.verification import (
@@ -227,7 +227,9 @@ def _cross_validate(
 ) -> Skill:
     with workspace(max_memory) as work:
         half = work.halved()
-        half.require_each(fold_needs(predictor[0], scheme) | hindcast_needs(target[0]))
+        needs = fold_needs(predictor[0], scheme) | hindcast_needs(target[0])
+        n_bytes = max(_reducing(predictor[0], plan.left), _reducing(target[0], plan.right))
+        half.require_each(needs | {PRODUCTS: n_bytes})
         with concerning(LEFT):
             left = RawRecord.read(*predictor, half)
         with concerning(RIGHT):
@@ -300,6 +302,18 @@ def _reduced(view: FoldView, wanted: Truncation) -> tuple[Components, int | None
     spectrum = view.spectrum(None)
     reached = np.cumsum(spectrum.variances) * view.divisor / view.total >= wanted
     return spectrum, min(int(np.sum(~reached)) + 1, len(reached))
+
+
+def _reducing(selection: Selection, wanted: Truncation) -> int:
+    """The bytes that `_reduced` holds, in the largest fold: the model is fitted to all rows."""
+    shape = selection.shape
+    if isinstance(wanted, int):
+        return spectrum_bytes(shape, wanted)
+    if wanted == "default":
+        return spectrum_bytes(shape, pcr.MOST_PCS)
+    if isinstance(wanted, str):
+        return whole_bytes(shape)
+    return spectrum_bytes(shape, None)
 
 
 def _inner(

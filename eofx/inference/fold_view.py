@@ -18,6 +18,7 @@ from eofx.blocks.matrix import (
     take_columns,
     zero_gaps,
 )
+from eofx.blocks.workspace import Shape
 from eofx.inference.fold_steps import FoldSteps
 from eofx.inference.raw_record import RawRecord
 from eofx.linalg.cross import triangular_factor
@@ -30,6 +31,7 @@ from eofx.results.decomposition import Decomposition
 from eofx.results.projection import despite_gaps, overlaps
 from eofx.stats.folds import Fold
 
+PRODUCTS = "The products of a fold's samples"
 FEW_ROWS = 128  # up to here, all PCs cost no more than the leading ones
 _FAINTEST = 1e-10  # of the total variance: a PC below it is rounding
 
@@ -88,11 +90,9 @@ class FoldView:
 
     def spectrum(self, count: int | None) -> Components:
         """At least `count` PCs, as far as they exist, and enough more for `inner`. None is all."""
-        n_rows = self.matrix.n_rows
-        n_columns = len(self.matrix.held)
-        most = min(n_rows, n_columns)
-        wanted = most if count is None else min(2 * count + 10, most)
-        if n_rows <= FEW_ROWS or (wanted > n_rows / 8 and n_rows <= 2 * n_columns):
+        shape = (self.matrix.n_rows, len(self.matrix.held))
+        wanted = _n_solved(shape, count)
+        if _forms_products(shape, wanted):
             squares, vectors = descending_eigh(self._products())
         else:
             vectors, squares, *_ = truncated_svd(self.matrix, self.weights, wanted, self.total)
@@ -106,12 +106,9 @@ class FoldView:
             return self.spectrum(None)
         if len(held) > 2 * self.matrix.n_rows:
             return Components.whole(triangular_factor(self._products()))
-        self.matrix.work.require(GRAM_BYTES * self.matrix.n_rows * len(held), "A fold's anomalies")
         return Components.whole(take_columns(self.matrix, held) * np.sqrt(self.weights[held]))
 
     def _products(self) -> np.ndarray:
-        n_bytes = GRAM_BYTES * self.matrix.n_rows**2
-        self.matrix.work.require(n_bytes, "The products of a fold's samples")
         return gram(self.matrix, self.weights, np.dtype(float))
 
     def project(self, series: np.ndarray, duals: np.ndarray) -> np.ndarray:
@@ -205,3 +202,29 @@ class FoldView:
             total_variance=self.total / self.divisor,
             filters=None if filters is None else filters.astype(dtype),
         )
+
+
+def spectrum_bytes(shape: Shape, count: int | None) -> int:
+    """What `FoldView.spectrum` holds, for a fold of so many rows and columns."""
+    if _forms_products(shape, _n_solved(shape, count)):
+        return GRAM_BYTES * shape[0] ** 2
+    return 0
+
+
+def whole_bytes(shape: Shape) -> int:
+    """What `FoldView.whole` holds."""
+    n_rows, n_columns = shape
+    if n_rows <= FEW_ROWS or n_columns > 2 * n_rows:
+        return GRAM_BYTES * n_rows**2
+    return GRAM_BYTES * n_rows * n_columns
+
+
+def _n_solved(shape: Shape, count: int | None) -> int:
+    if count is None:
+        return min(shape)
+    return min(2 * count + 10, *shape)
+
+
+def _forms_products(shape: Shape, n_solved: int) -> bool:
+    n_rows, n_columns = shape
+    return n_rows <= FEW_ROWS or (n_solved > n_rows / 8 and n_rows <= 2 * n_columns)

@@ -14,7 +14,7 @@ from eofx.coords.decode import Field
 from eofx.coords.labels import Samples
 from eofx.coords.spans import Spacing
 from eofx.errors import InputError, concerning
-from eofx.inference.fold_view import FoldView, Forecast, Pcs
+from eofx.inference.fold_view import PRODUCTS, FoldView, Forecast, Pcs, spectrum_bytes
 from eofx.inference.raw_record import RawRecord, apart, check_steps_like, selection_like
 from eofx.inference.refit import fold_needs, refit
 from eofx.inference.verification import (
@@ -153,15 +153,16 @@ def _records(
     """The field that gives the state, and that which is scored, at the same samples."""
     first, weights = selection_like(fit, field)
     check_steps_like(fit, first)
+    products = {PRODUCTS: spectrum_bytes(first.shape, fit.n_modes)}
     if target is None:
-        work.require_each(hindcast_needs(first, n_leads))
+        work.require_each(products | hindcast_needs(first, n_leads))
         record = RawRecord.read(first, weights, work)
         return record, record
     with concerning(_TARGET):
         first, second = two_fields.paired(first, _target_like(first, target), 0)
         _check_not_coarser(fit, first.samples)
     half = work.halved()
-    half.require_each(fold_needs(first, scheme) | hindcast_needs(second, n_leads))
+    half.require_each(products | fold_needs(first, scheme) | hindcast_needs(second, n_leads))
     state = RawRecord.read(first, weights, half)
     with concerning(_TARGET):
         return state, RawRecord.read(second, raw_weights(second), half)

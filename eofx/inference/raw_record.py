@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -35,13 +35,15 @@ from eofx.preprocess.filters import Filter, known_filter
 from eofx.preprocess.options import Options
 from eofx.preprocess.preprocessor import Pipeline, Preprocessor
 from eofx.preprocess.screening import SIZES, check_finite, screened
-from eofx.preprocess.select import Rows, Selection, choose_samples
+from eofx.preprocess.select import Rows, Selection, Watch, choose_samples
 from eofx.preprocess.steps import Baseline
 from eofx.preprocess.weights import RawWeights, normalised
 from eofx.results.decomposition import Decomposition
 from eofx.stats.folds import Fold, without_overlap
 
 _LONGEST_GRAM = 2500  # rows of a record that is compressed
+_COPIES_WITH_GAPS = 4  # of the field, while a fold fills them
+_FOLD_WITH_GAPS = "A fold of a field with gaps"
 
 
 def selection_like(
@@ -104,7 +106,13 @@ class RawRecord:
     def read(cls, selection: Selection, weights: RawWeights, work: Workspace) -> RawRecord:
         _check_can_refit(selection)
         preprocessor, rows = Preprocessor.plan(selection)
-        raw = selection.read(rows, work)
+        gap_bytes = _COPIES_WITH_GAPS * len(selection.samples) * len(selection.space)
+        gap_bytes *= selection.dtype.itemsize
+        watch = None
+        if not work.fits(gap_bytes):
+            refusal = work.refusal(gap_bytes, _FOLD_WITH_GAPS)
+            watch = Watch(selection.wanted, partial(_refuse_gaps, refusal))
+        raw = selection.read(rows, work, watch)
         preprocessor = preprocessor.settled(raw, rows, selection.wanted)
         matrix, gaps_by_step = _stored(raw, rows, selection)
         rows = rows._replace(reading=Sampling.of(np.arange(rows.record.n_steps)))
@@ -115,6 +123,8 @@ class RawRecord:
         filled_steps = gaps_by_step < n_cells
         valid = preprocessor.pipeline(rows).made_from(filled_steps)
         has_gaps = bool(gaps_by_step[filled_steps].any())
+        if has_gaps:
+            work.require(gap_bytes, _FOLD_WITH_GAPS)
         return cls(selection, preprocessor, rows, grid, weights, valid, filled_steps, has_gaps)
 
     @property
@@ -240,6 +250,13 @@ def _check_can_refit(selection: Selection) -> None:
                 argument("highpass"),
                 ".",
             )
+
+
+def _refuse_gaps(refusal: Exception, values: np.ndarray) -> None:
+    """Cells and steps without any data, such as land, are no gaps."""
+    gaps = np.isnan(values)
+    if gaps[~gaps.all(axis=1)][:, ~gaps.all(axis=0)].any():
+        raise refusal
 
 
 def _stored(raw: Matrix, rows: Rows, selection: Selection) -> tuple[Matrix, np.ndarray]:

@@ -7,7 +7,6 @@ record of scaled cells gets such a factor in each fold.
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -166,7 +165,6 @@ def _refit_with_gaps(record: RawRecord, fold: Fold, fold_steps: FoldSteps) -> Fo
     """As a fit treats a field in which all but the training rows are empty."""
     raw = record.grid.matrix
     shape = (len(record.samples), raw.n_columns)
-    raw.work.require(4 * math.prod(shape) * raw.dtype.itemsize, "A fold of a field with gaps")
 
     def kernel(panel: np.ndarray) -> PanelResult:
         values, parameters = fold_steps.fit(panel)

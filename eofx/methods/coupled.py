@@ -16,7 +16,7 @@ from eofx.errors import InputError
 from eofx.inference import cross_validation
 from eofx.linalg.cross import RIDGE, Factor, cross_svd, squared_norm
 from eofx.methods import coupled_rotation
-from eofx.preprocess.data_matrix import DEFAULT_MODES, DataMatrix, maps_held
+from eofx.preprocess.data_matrix import DEFAULT_MODES, DataMatrix, Needs
 from eofx.preprocess.options import Preprocessing, takes_preprocessing
 from eofx.preprocess.two_fields import options_of_both, paired_matrices
 from eofx.results import coupled
@@ -214,8 +214,8 @@ def couple(
         n_modes = validation.count("n_modes", n_modes)
     lag = validation.whole("lag", lag, "one whole number of steps")
     options = options_of_both(shared, own[0] or {}, own[1] or {}, lag)
-    n_maps = maps_held(n_modes, _COPIES)
-    with paired_matrices(*fields, lag, options, n_maps) as (left_data, right_data):
+    needs = Needs(n_modes, _COPIES)
+    with paired_matrices(*fields, lag, options, needs) as (left_data, right_data):
         left = reduce[0](left_data, n_modes or DEFAULT_MODES)
         right = reduce[1](right_data, n_modes or DEFAULT_MODES)
         _check_degrees_of_freedom(left, right)

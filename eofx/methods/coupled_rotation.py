@@ -10,7 +10,7 @@ import xarray as xr
 
 from eofx import validation
 from eofx.linalg.rotation import nearest_orthogonal, simple_structure
-from eofx.methods.rotation import cell_shares, rotated
+from eofx.methods.rotation import cell_shares, require_room, rotated
 from eofx.results.coupled import Coupled, Side, with_signs
 from eofx.results.decomposition import Decomposition
 from eofx.results.modes import Modes
@@ -78,11 +78,12 @@ def rotate(
     singular_values = self._singular_values[:count]
     fractions = self._fractions()[:count]
     fits = (self._left.fit, self._right.fit)
+    require_room(max(fits, key=lambda fit: len(fit.space)), count, method, n_fields=2)
 
     # These take each field's loadings to its singular vectors, times the roots of their values.
     scales = [np.sqrt(singular_values / fit.variances[:count]) for fit in fits]
     weighted = [
-        fit.weighted_loadings()[:count] * scale[:, None]
+        fit.weighted_loadings(slice(count)) * scale[:, None]
         for fit, scale in zip(fits, scales, strict=True)
     ]
     shares = [cell_shares(fit) / len(fit.space.grids) for fit in fits]

@@ -11,7 +11,7 @@ from eofx import validation
 from eofx.coords.decode import Field
 from eofx.inference import bootstrap, cross_validation, north, significance, split_test
 from eofx.methods import lim, ratios, regimes, rotation
-from eofx.preprocess.data_matrix import data_matrix, maps_held
+from eofx.preprocess.data_matrix import Needs, data_matrix
 from eofx.preprocess.options import Options, Preprocessing, parse_options, takes_preprocessing
 from eofx.results import modes
 from eofx.results.by_label import ModesByLabel, fit_each
@@ -132,7 +132,7 @@ def fit(
 
 
 def _fit(n_modes: float | None, field: Field, options: Options) -> Modes:
-    with data_matrix(field, options, maps_held(n_modes)) as data:
+    with data_matrix(field, options, Needs(n_modes)) as data:
         svd = data.svd(n_modes)
         eofs = Decomposition.from_svd(data, "eof", svd)
     if eofs.loadings.dtype.kind == "c":

@@ -21,7 +21,7 @@ from eofx.linalg.svd import Svd
 from eofx.linalg.symmetric import gram_factor
 from eofx.methods import rotation
 from eofx.methods.eof import run
-from eofx.preprocess.data_matrix import DataMatrix, data_matrix, leading_svd, maps_held
+from eofx.preprocess.data_matrix import DataMatrix, Needs, data_matrix, leading_svd
 from eofx.preprocess.options import Options, Preprocessing, takes_preprocessing
 from eofx.results import layout, modes, projection
 from eofx.results.by_label import ModesByLabel
@@ -181,7 +181,8 @@ def _parse_lags(lags: Any, field: Field) -> tuple[int, ...]:
 
 
 def _fit(n_modes: float | None, lags: tuple[int, ...], field: Field, options: Options) -> Any:
-    with data_matrix(field, options, len(lags) * maps_held(n_modes, _COPIES)) as data:
+    needs = Needs(n_modes, len(lags) * _COPIES, kept=len(lags))
+    with data_matrix(field, options, needs) as data:
         grids = tuple(grid.expand_dims(lag=list(lags)) for grid in data.space.grids)
         space = Space(grids, data.space.is_dataset)
         windows = Windows(

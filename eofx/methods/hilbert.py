@@ -22,7 +22,7 @@ from eofx.linalg.svd import GRAM_BYTES
 from eofx.linalg.symmetric import gram_factor
 from eofx.methods.common import check_real, real_span
 from eofx.methods.eof import run
-from eofx.preprocess.data_matrix import DataMatrix, data_matrix, leading_svd, maps_held
+from eofx.preprocess.data_matrix import DataMatrix, Needs, data_matrix, leading_svd
 from eofx.preprocess.options import Options, Preprocessing, takes_preprocessing
 from eofx.results import modes, projection
 from eofx.results.by_label import ModesByLabel
@@ -158,7 +158,7 @@ class Analytic(NamedTuple):
 
 
 def _fit(n_modes: float | None, periodic: bool, field: Field, options: Options) -> HilbertModes:
-    with data_matrix(field, options, maps_held(n_modes, _COPIES)) as data:
+    with data_matrix(field, options, Needs(n_modes, _COPIES, kept=2)) as data:
         signal = Analytic.of(data, periodic)
         data.check_count(n_modes, signal.max_rank)
         svd = leading_svd(

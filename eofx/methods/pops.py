@@ -22,6 +22,8 @@ from eofx.results.protocol import Summary
 if TYPE_CHECKING:
     from eofx.plot import ModesPlot
 
+_COPIES = 9  # of each EOF at the peak, counted in single precision
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class POPModes(Modes):
@@ -106,6 +108,7 @@ class POPModes(Modes):
 
 def pops_of(eofs: Decomposition, model: Dynamics) -> POPModes:
     """The eigenmodes of dynamics whose states are the PCs of these EOFs."""
+    eofs.require_maps(_COPIES * eofs.n_modes, "Under the budget of the fit, the POPs")
     eigenvalues, vectors, duals = model.oscillations()
     dtype = np.result_type(eofs.loadings, np.complex64)
     fit = eofs.with_maps(

@@ -25,7 +25,7 @@ from eofx.methods import regimes, rotation
 from eofx.methods.common import check_real, mode_count
 from eofx.methods.eof import run
 from eofx.preprocess import gaps
-from eofx.preprocess.data_matrix import DataMatrix, maps_held
+from eofx.preprocess.data_matrix import DataMatrix, Needs
 from eofx.preprocess.options import Options, Preprocessing, takes_preprocessing
 from eofx.preprocess.select import select
 from eofx.results import projection
@@ -149,7 +149,7 @@ class _Posterior(NamedTuple):
 def _fit(n_modes: int | None, field: Field, options: Options) -> ProbabilisticModes:
     selection = select(field, options)
     with workspace(options.max_memory) as work:
-        selection.require_maps(maps_held(n_modes, _COPIES), work)
+        Needs(n_modes, _COPIES, kept=2).require(selection, work)
         data = DataMatrix.read(selection, work, treat_gaps=gaps.keep)
         # Cells that have no weight or never vary would count as evidence that there is no noise.
         weights = np.where(data.squares > 0, data.weights.values, 0)

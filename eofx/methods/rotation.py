@@ -55,13 +55,21 @@ def rotate(
     """
     fit = self._fit
     count = validation.leading_modes(n_modes, fit.n_modes, least=2)
-    weighted = fit.weighted_loadings()[:count]
+    require_room(fit, count, method)
+    weighted = fit.weighted_loadings(slice(count))
     products = weighted @ weighted.T
     _check_rotatable(fit, products)
     rotation, found = simple_structure(weighted, cell_shares(fit), method, kaiser, power)
     details = {**fit.details, "rotated_from": fit.method, **found}
     rotation = rotation[np.argsort(-_variances(rotation, products), kind="stable")]
     return self._rotated(rotated(fit, rotation, products, method, details).with_default_signs())
+
+
+def require_room(fit: Decomposition, count: int, method: str, n_fields: int = 1) -> None:
+    """A rotation works on copies of the patterns in double precision."""
+    copies = 12 if method == "promax" else 6
+    purpose = f"Under the budget of the fit, the rotation of {count} modes"
+    fit.require_maps(n_fields * copies * count, purpose, n_kept=3 * count)
 
 
 def cell_shares(fit: Decomposition) -> np.ndarray:

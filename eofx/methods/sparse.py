@@ -17,7 +17,7 @@ from eofx.linalg.fixed_point import fixed_point
 from eofx.linalg.svd import Svd
 from eofx.methods.common import check_real, mode_count
 from eofx.methods.eof import run
-from eofx.preprocess.data_matrix import DataMatrix, data_matrix, maps_held
+from eofx.preprocess.data_matrix import DataMatrix, Needs, data_matrix
 from eofx.preprocess.options import Options, Preprocessing, takes_preprocessing
 from eofx.results.by_label import ModesByLabel
 from eofx.results.decomposition import Decomposition
@@ -70,7 +70,7 @@ def sparse(
 
 
 def _fit(n_modes: int | None, penalty: float, field: Field, options: Options) -> Modes:
-    with data_matrix(field, options, maps_held(n_modes, _COPIES)) as data:
+    with data_matrix(field, options, Needs(n_modes, _COPIES, kept=2)) as data:
         weights = data.weights.values
         cuts = penalty * _typical_norms(data)
         u, v, iterations = _factorise(data.matrix, weights, cuts, data.svd(n_modes))

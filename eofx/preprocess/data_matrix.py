@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from bisect import bisect
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,7 +13,7 @@ import numpy as np
 
 from eofx.blocks.matrix import Matrix, PanelResult, rmatmul, sweep
 from eofx.blocks.sources import from_array
-from eofx.blocks.workspace import Workspace, workspace
+from eofx.blocks.workspace import Shape, Workspace, workspace
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, Space
 from eofx.errors import Advice, InputError, argument
@@ -28,27 +30,54 @@ from eofx.preprocess.weights import CellWeights, RawWeights, balanced, normalise
 
 DEFAULT_MODES = 10
 _COPIES = 3  # of each pattern, on its way from the solver to the result
+_SOLVER_COPIES = 22  # of each mode's series: Lanczos's longest basis, and that of its restart
+_JOINED_COPIES = 4  # of each pattern of one label of `by`, while all are matched or saved
+_JOINED_STEPS = 40  # and the maps of its climatology, weights and the like
 _SHARE_OF_MODES = 1 / 8  # of all modes, from which they are many
 _SHARE_ON_TRIAL = 1 / 32  # likewise, where still more may turn out to be needed
 
 TreatGaps = Callable[[Anomalies, Cover, np.ndarray], Completed]
 
 
-@contextmanager
-def data_matrix(field: Field, options: Options, n_maps: int) -> Iterator[DataMatrix]:
-    """The matrix of a field. Its panels last as long as the `with` block.
+class Needs(NamedTuple):
+    """The memory that a method's modes take, in maps of real numbers."""
 
-    `n_maps` is the most arrays over all cells that the method holds at a time.
-    """
+    n_modes: float | None  # a fraction starts with the default, and `_to_fraction` asks for more
+    copies: int = _COPIES  # of each mode, at the peak
+    kept: int = 1  # of each mode, in the result
+
+    def require(self, selection: Selection, work: Workspace) -> None:
+        n_rows = len(selection.samples)
+        n_cells = len(selection.space)
+        count = self.n_modes if isinstance(self.n_modes, int) else DEFAULT_MODES
+        if isinstance(self.n_modes, float) and self.n_modes == 1:
+            count = n_rows
+        count = min(count, n_rows, self.kept * n_cells)
+        copies = self.copies
+        kept = self.kept
+        if selection.options.standardize:  # the patterns are then not the loadings
+            copies += 2 * kept
+            kept *= 2
+        n_maps = _maps_at_peak(count, copies, (n_rows, n_cells), selection.dtype)
+        selection.require_maps(n_maps, _JOINED_COPIES * kept * count + _JOINED_STEPS, work)
+
+
+def _maps_at_peak(count: int, copies: int, shape: Shape, dtype: np.dtype) -> float:
+    """The patterns, and the solver's vectors counted as maps: on a long record they take more."""
+    n_rows, n_cells = shape
+    if count > max(DEFAULT_MODES, _SHARE_OF_MODES * min(shape)):
+        copies += 1  # `full_svd` gives them in double precision
+    n_vectors = min(_SOLVER_COPIES * count, 4 * min(shape))
+    return copies * count + n_vectors * n_rows * 8 / (n_cells * dtype.itemsize)
+
+
+@contextmanager
+def data_matrix(field: Field, options: Options, needs: Needs) -> Iterator[DataMatrix]:
+    """The matrix of a field. Its panels last as long as the `with` block."""
     selection = select(field, options)
     with workspace(options.max_memory) as work:
-        selection.require_maps(n_maps, work)
+        needs.require(selection, work)
         yield DataMatrix.read(selection, work)
-
-
-def maps_held(n_modes: float | None, copies: int = _COPIES) -> int:
-    """By a method that has so many copies of each mode. A fraction starts with the default."""
-    return copies * (n_modes if isinstance(n_modes, int) else DEFAULT_MODES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -355,9 +384,15 @@ def _to_fraction(
         n_real = int(np.sum(squares > noise))
         return max(min(n_short + 1, n_real, max_rank), 1)
 
+    def bytes_of(count: int) -> float:
+        n_maps = _maps_at_peak(count, _COPIES, (matrix.n_rows, matrix.n_columns), matrix.dtype)
+        return n_maps * matrix.n_columns * matrix.dtype.itemsize
+
+    def lacks_room(count: int) -> bool:
+        return not matrix.work.fits(matrix.work.need_of_maps(bytes_of(count)))
+
     def with_room(count: int) -> int:
-        n_bytes = _COPIES * count * matrix.n_columns * matrix.dtype.itemsize
-        matrix.work.require_maps(n_bytes, f"The patterns of {count} modes")
+        matrix.work.require_maps(bytes_of(count), f"The patterns of {count} modes or more")
         return count
 
     count = min(DEFAULT_MODES, max_rank)
@@ -375,7 +410,10 @@ def _to_fraction(
             return _first(svd, n_needed(svd.squares))
         # No later mode explains more than the last, which bounds from below how many are missing.
         missing = (fraction * total - svd.squares.sum()) / svd.squares[-1]
+        least = min(count + math.ceil(missing), max_rank)
         count = min(max(3 * count, count + int(2 * missing)), max_rank)
+        if lacks_room(count):  # then as many as have room, if those can be enough
+            count = max(bisect(range(count), False, key=lacks_room) - 1, least)
 
 
 def _are_many(count: int, matrix: Matrix, share: float) -> bool:

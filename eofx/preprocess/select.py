@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -53,6 +53,13 @@ _STEP_ATTRS = {"lowpass", "highpass", "detrended", "standardized", "ensemble"}
 _MAPS_OF_STEPS = 30  # a climatology, weights, sums of squares and the like
 
 
+class Watch(NamedTuple):
+    """Lets a refusal of gaps come with the first chunk that has any, and not after all."""
+
+    cells: np.ndarray  # those that count
+    check: Callable[[np.ndarray], None]  # takes a chunk's values in them, as (steps, cells)
+
+
 class Variable(NamedTuple):
     """One variable of the field, and the part of its grid that is analysed."""
 
@@ -87,15 +94,24 @@ class Selection:
         return any(variable.field.chunks is not None for variable in self.variables)
 
     @property
+    def shape(self) -> tuple[int, int]:
+        """The samples, and the cells that are wanted. Some may turn out to be empty."""
+        return len(self.samples), int(self.wanted.sum())
+
+    @property
     def dtype(self) -> np.dtype:
         """In which the values are worked on."""
         return working_dtype(*(variable.field.dtype for variable in self.variables))
 
-    def require_maps(self, n_maps: int, work: Workspace) -> None:
-        """Refuse, before anything is read, a grid on which so many maps exceed the budget."""
+    def require_maps(self, n_maps: float, n_kept: int, work: Workspace) -> None:
+        """Refuse, before anything is read, a grid on which so many maps exceed the budget.
+
+        A result that is joined with others takes `n_kept`.
+        """
         n_cells = len(self.space)
-        n_bytes = (n_maps + _MAPS_OF_STEPS) * n_cells * self.dtype.itemsize
-        work.require_maps(n_bytes, f"The maps of this analysis, of {n_cells} cells each,")
+        map_bytes = n_cells * self.dtype.itemsize
+        purpose = f"The maps of this analysis, of {n_cells} cells each,"
+        work.require_maps((n_maps + _MAPS_OF_STEPS) * map_bytes, purpose, n_kept * map_bytes)
 
     def rows(self, whole_record: bool) -> Rows:
         if not whole_record:
@@ -121,9 +137,13 @@ class Selection:
             for own, grid in zip(self.variables, self.space.grids, strict=True)
         ]
 
-    def read(self, rows: Rows, work: Workspace) -> Matrix:
-        """The raw values that the rows are made from."""
-        matrix = read_matrix(self.sources(rows.reading.steps), work)
+    def read(self, rows: Rows, work: Workspace, watch: Watch | None = None) -> Matrix:
+        """The raw values that the rows are made from. `watch` sees each chunk of a lazy field."""
+        sources = self.sources(rows.reading.steps)
+        if watch is not None and not rows.reading.averages:  # a mean may bridge a gap
+            pairs = zip(sources, self.space.split(watch.cells), strict=True)
+            sources = [source.watched(watch.check, cells) for source, cells in pairs]
+        matrix = read_matrix(sources, work)
         if self._needs_recoding:
             return recoded(matrix, self.space, self._recodings)
         return matrix

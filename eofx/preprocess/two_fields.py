@@ -14,7 +14,7 @@ from eofx.coords.calendars import YEAR
 from eofx.coords.decode import Field
 from eofx.coords.labels import Samples, Sampling
 from eofx.errors import InputError, NoOverlapError, argument, concerning
-from eofx.preprocess.data_matrix import DataMatrix
+from eofx.preprocess.data_matrix import DataMatrix, Needs
 from eofx.preprocess.options import Options, Preprocessing, parse_options
 from eofx.preprocess.select import Selection, select
 from eofx.preprocess.steps import Cycle
@@ -48,13 +48,13 @@ def with_season_of(options: Options, other: Options, lag: int) -> Options:
 
 @contextmanager
 def paired_matrices(
-    left: Field, right: Field, lag: int, options: tuple[Options, Options], n_maps: int
+    left: Field, right: Field, lag: int, options: tuple[Options, Options], needs: Needs
 ) -> Iterator[tuple[DataMatrix, DataMatrix]]:
     """The rows of the two matrices are paired, and the same ones are empty in both."""
     first, second = paired(*_select_both(left, right, options), lag)
     with workspace(first.options.max_memory) as work:
         half = work.halved()
-        max(first, second, key=lambda selection: len(selection.space)).require_maps(n_maps, work)
+        needs.require(max(first, second, key=lambda selection: len(selection.space)), work)
         both = []
         for subject, selection in ((LEFT, first), (RIGHT, second)):
             with concerning(subject):

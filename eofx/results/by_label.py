@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from eofx.blocks.workspace import Size, counted, workspace
+from eofx.blocks.workspace import Size, counted, gathering, workspace
 from eofx.coords.decode import Field
 from eofx.coords.labels import arrays_of
 from eofx.errors import InputError, argument, concerning
@@ -38,10 +38,12 @@ def _for_each(name: str, member: Any) -> Any:
 
     def call(self: ModesByLabel, *arguments: Any, **options: Any) -> Any:
         results = []
-        for label, modes in zip(self.labels, self.members, strict=True):
+        each = zip(self.labels, self.members, strict=True)
+        for label, modes in counted(str(self.dim), each, len(self.labels)):
             own = [self._at(label, given) for given in arguments]
             own_options = {key: self._at(label, given) for key, given in options.items()}
-            results.append(getattr(modes, name)(*own, **own_options))
+            with gathering(len(self.labels)):
+                results.append(getattr(modes, name)(*own, **own_options))
         return self._joined(results)
 
     if isinstance(member, property):
@@ -244,7 +246,7 @@ def fit_each(
     members = []
     parts = counted(str(by), _parts(field, by, max_memory), len(labels))
     for label, part in zip(labels, parts, strict=True):
-        with concerning(f"For {by} {label}"):
+        with concerning(f"For {by} {label}"), gathering(len(labels)):
             members.append(fit(part))
     return matched(by, labels, members)
 

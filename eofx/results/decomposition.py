@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from eofx.blocks.matrix import adjoint
-from eofx.blocks.workspace import Size
+from eofx.blocks.workspace import Size, workspace
 from eofx.coords.labels import Describe, Samples, Space, only
 from eofx.linalg.svd import Svd
 from eofx.preprocess.data_matrix import DataMatrix
@@ -19,6 +19,7 @@ from eofx.preprocess.preprocessor import Preprocessor
 from eofx.preprocess.weights import CellWeights
 
 _TIE = 1e-4  # loadings this close in size count as equal when a sign is chosen
+_OTHER_MAPS = 20  # that a fit holds beside its patterns: a climatology, weights and the like
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,16 +105,27 @@ class Decomposition:
         """For a later call: the one that it was given, or else that of the fit."""
         return self.preprocessor.options.max_memory if max_memory is None else max_memory
 
-    def weighted_loadings(self) -> np.ndarray:
+    def require_maps(self, n_maps: int, purpose: str, n_kept: int = 0) -> None:
+        """Refuse a call on the modes if so many maps, beside theirs, exceed the fit's budget."""
+        if self.budget() is None:
+            return
+        map_bytes = self.loadings[0].nbytes
+        n_bytes = (n_maps + self.n_modes + _OTHER_MAPS) * map_bytes
+        with workspace(self.budget()) as work:
+            work.require_maps(n_bytes, purpose, n_kept * map_bytes)
+
+    def weighted_loadings(self, modes: int | slice = slice(None)) -> np.ndarray:
         """In double precision, and zero in the cells not used."""
-        return np.nan_to_num(self.loadings * np.sqrt(self.weights.values))
+        weighted = self.loadings[modes] * np.sqrt(self.weights.values)
+        weighted[np.isnan(weighted)] = 0
+        return weighted
 
     def doubts(self) -> np.ndarray:
         """The variance of each mode that the gaps leave open, over that which it has."""
         if self.filled is None or len(self.filled.doubt) != len(self.space):
             return np.zeros(self.n_modes)
-        squares = np.abs(self.weighted_loadings()) ** 2
-        return squares @ self.filled.doubt / squares.sum(axis=1)
+        each = (np.abs(self.weighted_loadings(mode)) ** 2 for mode in range(self.n_modes))
+        return np.array([squares @ self.filled.doubt / squares.sum() for squares in each])
 
     def over_modes(self, values: np.ndarray, name: str) -> xr.DataArray:
         return xr.DataArray(values, {"mode": self.numbers}, "mode", name)

@@ -69,9 +69,11 @@ def with_variables(dataset: xr.Dataset, variables: dict[str, xr.Variable]) -> xr
 
 def unit_vectors(fit: Decomposition) -> np.ndarray:
     """The EOFs of the weighted problem, NaN in the cells not used."""
-    weighted = fit.weighted_loadings()
-    weighted /= np.linalg.norm(weighted, axis=1, keepdims=True)
-    return np.where(fit.weights.used, weighted, np.nan).astype(fit.loadings.dtype)
+    vectors = np.empty_like(fit.loadings)
+    for mode in range(fit.n_modes):  # all at once would take five times the memory
+        weighted = fit.weighted_loadings(mode)
+        vectors[mode] = np.where(fit.weights.used, weighted / np.linalg.norm(weighted), np.nan)
+    return vectors
 
 
 def over_cells(

@@ -4,12 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from eofx.blocks.matrix import Matrix, PanelResult, SweepResult, keep_columns, over_columns, sweep
+from eofx.blocks.matrix import (
+    CELLS_AT_A_TIME,
+    Matrix,
+    PanelResult,
+    SweepResult,
+    double,
+    keep_columns,
+    mixed_in_place,
+    over_columns,
+    strips,
+    sweep,
+)
 from eofx.blocks.workspace import workspace
 from eofx.coords.labels import Samples, Space
 from eofx.errors import InputError, argument
@@ -19,12 +31,14 @@ from eofx.preprocess.options import USUAL_COVERAGE
 from eofx.preprocess.own_climatology import OWN
 from eofx.preprocess.preprocessor import Pipeline, Preprocessor
 from eofx.preprocess.screening import SIZES, check_finite, screened
-from eofx.preprocess.select import Selection
+from eofx.preprocess.select import Selection, Watch
 from eofx.preprocess.steps import AS_ANOMALIES
 from eofx.preprocess.weights import CellWeights
 from eofx.results.decomposition import Decomposition
 
 _N_PROBES = 25  # samples whose distance from the climatology is judged
+_BYTES_PER_OVERLAP = 32  # of each sample and pair of modes, while gaps are bridged
+_OVERLAPS = "With gaps, each sample's overlaps of all pairs of modes"
 _LEAST_SEEN = 0.01  # of any combination of modes, for gaps to leave a sample's PCs determined
 _LEAST_DEVIATIONS = 0.15  # of a field that was converted; ten times too small gives about 0.1
 _MOST_APART = 20  # the factor between a field's own anomalies and the fitted ones
@@ -59,24 +73,34 @@ class NewData:
     def samples(self) -> Samples:
         return self.prepared.samples
 
-    def reduce(self, kernel: Callable[..., Any], *by_cell: np.ndarray) -> tuple[Any, np.ndarray]:
+    def reduce(
+        self, kernel: Callable[..., Any], *by_cell: np.ndarray, gap_bytes: int = 0
+    ) -> tuple[Any, np.ndarray]:
         """The sum of `kernel(anomalies, gaps, *by_cell)` over the panels, and the valid samples.
 
-        The anomalies are scaled and centred, with zeros in their gaps, which may be None.
+        The anomalies are scaled and centred, with zeros in their gaps, which may be None. If there
+        are any, the sum takes `gap_bytes`.
         """
         selection = self.prepared.selection
         if self.options.anomalies:
             selection = selection.of_anomalies()
         with workspace(self.options.max_memory) as work:
-            raw = selection.read(self.prepared.rows, work)
-            found = self._sweep(raw, self.prepared.steps(raw), kernel, by_cell)
+            guarded = kernel
+            watch = None
+            if not work.fits(work.need_of_maps(gap_bytes)):
+                refusal = work.refusal(work.need_of_maps(gap_bytes), _OVERLAPS)
+                guarded = partial(_unless_gaps, refusal, kernel)
+                if self.prepared.rows.sampling is None:  # else not every step is used
+                    watch = Watch(self.domain.weights.used, partial(_refuse_gaps, refusal))
+            raw = selection.read(self.prepared.rows, work, watch)
+            found = self._sweep(raw, self.prepared.steps(raw), guarded, by_cell)
         total, n_present, distances = found.total
         self._check_covers_domain(found.by_column["samples"], int(np.sum(n_present > 0)))
         variance = self.domain.variance
         if selection.zeros.any() and _is_misread(distances, variance):
             # Values near zero are differences, and those are the same in K as in degrees Celsius.
             prepared = self.prepared._replace(selection=selection.of_anomalies())
-            return replace(self, prepared=prepared).reduce(kernel, *by_cell)
+            return replace(self, prepared=prepared).reduce(kernel, *by_cell, gap_bytes=gap_bytes)
         if self.options.uses_own:
             _check_like_fitted(distances, variance, selection)
         _check_plausible(distances, variance, self.options.anomalies)
@@ -148,6 +172,23 @@ class NewData:
         return pipeline.take(np.resize(_probes(fitted), len(probes)))[0]
 
 
+def _refuse_gaps(refusal: Exception, values: np.ndarray) -> None:
+    if np.isnan(values).any():
+        raise refusal
+
+
+def _unless_gaps(
+    refusal: Exception,
+    kernel: Callable[..., Any],
+    values: np.ndarray,
+    gaps: np.ndarray | None,
+    *by_cell: np.ndarray,
+) -> Any:
+    if gaps is not None:
+        raise refusal
+    return kernel(values, gaps, *by_cell)
+
+
 def as_pcs(samples: Samples, series: np.ndarray) -> xr.DataArray:
     pcs = samples.label(series, "pcs", mode=np.arange(1, series.shape[1] + 1))
     return pcs.assign_attrs(long_name="principal component", units="1")
@@ -161,7 +202,8 @@ def least_squares(fit: Decomposition, data: NewData) -> np.ndarray:
 
 def overlaps_with(fit: Decomposition, data: NewData) -> tuple[Overlaps, np.ndarray]:
     """Also returns the samples that hold any data."""
-    total, valid = data.reduce(overlaps, filters_of(fit), fit.loadings)
+    gap_bytes = _BYTES_PER_OVERLAP * len(data.samples) * fit.n_modes**2
+    total, valid = data.reduce(overlaps, filters_of(fit), fit.loadings, gap_bytes=gap_bytes)
     return Overlaps(*total), valid
 
 
@@ -197,13 +239,16 @@ def filters_of(fit: Decomposition) -> np.ndarray:
     """(modes, cells): scaled, centred anomalies times its transpose are the PCs."""
     if fit.filters is not None:
         return fit.filters
-    loadings = np.nan_to_num(fit.loadings)
-    weighted = loadings.conj() * fit.weights.values
-    products = weighted @ loadings.T
+    filters = np.empty(fit.loadings.shape, double(fit.loadings.dtype))
+    products: Any = 0
+    for cells in strips(len(fit.space), CELLS_AT_A_TIME):
+        loadings = np.nan_to_num(fit.loadings[:, cells])
+        filters[:, cells] = loadings.conj() * fit.weights.values[cells]
+        products += filters[:, cells] @ loadings.T
     # Inverted as correlations, because the modes' variances may be orders of magnitude apart.
     sizes = np.sqrt(np.diag(products).real)
     scales = np.outer(sizes, sizes)
-    return np.linalg.inv(products / scales) / scales @ weighted
+    return mixed_in_place(np.linalg.inv(products / scales) / scales, filters)
 
 
 def _share(chosen: np.ndarray, weights: np.ndarray, space: Space) -> float:

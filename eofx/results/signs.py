@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from eofx.blocks.matrix import adjoint
+from eofx.blocks.matrix import CELLS_AT_A_TIME, adjoint, strips
 from eofx.coords import region
 from eofx.coords.align import common_values
 from eofx.coords.labels import Space
@@ -157,11 +157,20 @@ def not_one_set(other: object) -> TypeError:
 def congruence(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The weighted, uncentred correlation of each pair of rows, over the cells that both have."""
     shared = (weights > 0) & ~np.isnan(first[0] + second[0])
-    roots = np.sqrt(weights[shared])
-    first = first[:, shared] * roots
-    second = second[:, shared] * roots
-    sizes = np.outer(np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1))
-    return first @ adjoint(second) / sizes.clip(1e-300)
+    indices = np.flatnonzero(shared)
+    products = np.zeros((len(first), len(second)), np.result_type(first, second, float))
+    first_squares = np.zeros(len(first))
+    second_squares = np.zeros(len(second))
+    for strip in strips(len(indices), CELLS_AT_A_TIME):
+        cells = indices[strip]
+        roots = np.sqrt(weights[cells])
+        ours = first[:, cells] * roots
+        theirs = second[:, cells] * roots
+        products += ours @ adjoint(theirs)
+        first_squares += np.vecdot(ours, ours).real
+        second_squares += np.vecdot(theirs, theirs).real
+    sizes = np.outer(np.sqrt(first_squares), np.sqrt(second_squares))
+    return products / sizes.clip(1e-300)
 
 
 def _on_space(space: Space, other: Decomposition, regrid: bool) -> np.ndarray:

@@ -20,6 +20,7 @@ from eofx.stats.own_pcs import Lead
 from eofx.stats.sample_size import Memory
 
 _MAPS_PER_SERIES = 14  # the links, their tests and what tells a field's own PCs
+_KEPT_PER_SERIES = 9  # a map with its test, and their copy among others
 _LEAST_INFLATION = 1e-3  # rounding, or chance, can take the estimate below zero
 _ROUNDING = 30  # times the precision: what a perfect fit may leave of the variance
 
@@ -84,7 +85,8 @@ def links(
 
     `n_effective` takes the place of the estimate. `lead` tells where the series came from.
     """
-    pairs.selection.require_maps(_MAPS_PER_SERIES * pairs.series.shape[1], work)
+    n_series = pairs.series.shape[1]
+    pairs.selection.require_maps(_MAPS_PER_SERIES * n_series, _KEPT_PER_SERIES * n_series, work)
     predictors = _predictors(pairs)
     suspect = own_pcs.Suspect.of(pairs.space, lead)
     kernel = partial(_links_of_panel, pairs.steps, predictors, n_effective, summarise)

@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from eofx import validation
-from eofx.blocks.workspace import Size, Workspace, counted, workspace
+from eofx.blocks.workspace import Size, Workspace, counted, gathering, workspace
 from eofx.coords.align import series_time
 from eofx.coords.decode import Field
 from eofx.coords.labels import only, read_samples, sample_dims
@@ -160,7 +160,8 @@ def maps_on(
     if are_seasons(arguments.get("season")):
         names = list(arguments["season"])
         each: list[MapOptions] = [{**given, "season": name} for name in names]
-        parts = [maps_on(field, series, make, own, columns, fitted) for own in each]
+        with gathering(len(each)):
+            parts = [maps_on(field, series, make, own, columns, fitted) for own in each]
         return _joined(parts, xr.DataArray(names, dims="season", name="season"))
 
     lag = arguments.pop("lag", 0)
@@ -184,10 +185,11 @@ def maps_on(
     if len(lag) > 2 * max(field.shape):
         raise InputError(f"{len(lag)} lags are more than the field's steps allow. Give fewer.")
     each_lag = np.asarray(lag, dtype=object).tolist()
-    parts = [
-        at_lag(one).drop_vars("lag", errors="ignore")
-        for one in counted("Lags", each_lag, len(each_lag))
-    ]
+    with gathering(len(each_lag)):
+        parts = [
+            at_lag(one).drop_vars("lag", errors="ignore")
+            for one in counted("Lags", each_lag, len(each_lag))
+        ]
     lags = xr.DataArray(np.asarray(lag), dims="lag", name="lag")
     return _joined(parts, lags).transpose(*columns, "lag", ...)
 
@@ -226,7 +228,11 @@ def _at_lag(
     if columns and _gaps_differ(series, columns):  # each series keeps all of its own samples
         first, *rest = columns
         each = [series.isel({first: index}) for index in range(series.sizes[first])]
-        parts = [_at_lag(field, one, rest, make, options, controls, fitted, lag) for one in each]
+        with gathering(len(each)):
+            parts = [
+                _at_lag(field, one, rest, make, options, controls, fitted, lag)
+                for one in counted(str(first), each, len(each))
+            ]
         return _joined(parts, series[first])
 
     pairs = pair_up(field, series, columns, lag, options, controls, fitted)

@@ -8,7 +8,9 @@ import time
 import tracemalloc
 from concurrent.futures import CancelledError
 from dataclasses import replace
+from functools import partial
 
+import dask
 import numpy as np
 import pytest
 import xarray as xr
@@ -17,9 +19,10 @@ from oracle import field
 import eofx
 from eofx.accessor import FUNCTIONS
 from eofx.blocks import workspace
+from eofx.blocks.scratch import InScratch
 from eofx.cli import main
 from eofx.inference import isotropic
-from eofx.linalg import completion, holdout
+from eofx.linalg import completion, holdout, rotation
 
 
 def peak_of(call):
@@ -153,6 +156,8 @@ REFUSED = {
     "hilbert": lambda da, _, size: da.eof.hilbert(4, max_memory=size),
     "extended": lambda da, _, size: da.eof.extended(4, lags=2, max_memory=size),
     "filter": lambda da, _, size: da.chunk().eof.anomalies(lowpass="2 years", max_memory=size),
+    "all modes": lambda da, _, size: da.eof.fit(1.0, max_memory=size),
+    "evaluate": lambda da, modes, size: modes.evaluate({"a": da, "b": da}, max_memory=size),
     "maps": lambda da, modes, size: modes.regression_map(da, max_memory=size),
 }
 
@@ -164,6 +169,145 @@ def test_a_refusal_comes_before_reading_and_names_enough(small, name, monkeypatc
     with pytest.raises(MemoryError) as caught:
         REFUSED[name](unreadable(small), modes, "10kB")
     REFUSED[name](small, modes, re.search(r"budget of (\S+ GB)", str(caught.value))[1])
+
+
+def needed(call):
+    """The budget that the call's refusal names, in bytes."""
+    with pytest.raises(MemoryError) as caught:
+        call()
+    return 1e9 * float(re.search(r"budget of (\S+) GB", str(caught.value))[1])
+
+
+@pytest.fixture
+def all_maps_count(monkeypatch):
+    monkeypatch.setattr(workspace, "_FEW_MAPS", 0)
+
+
+@pytest.fixture(scope="module")
+def wide():
+    return field(n=36, lat=np.linspace(-80, 80, 60), lon=np.arange(0, 360, 2.0), dtype="f4")
+
+
+def members_of(da, count):
+    return da.expand_dims(member=range(count))
+
+
+GATHERED = {
+    "by": lambda da, modes, n, size: members_of(da, n).eof.fit(2, by="member", max_memory=size),
+    "lags": lambda da, modes, n, size: modes.regression_map(da, lag=range(n), max_memory=size),
+    "seasons": lambda da, modes, n, size: modes.regression_map(
+        da, season=["DJF", "MAM", "JJA", "SON"][:n], max_memory=size
+    ),
+    "models": lambda da, modes, n, size: modes.evaluate(
+        dict.fromkeys("abcd"[:n], da), max_memory=size
+    ),
+}
+
+
+@pytest.mark.usefixtures("all_maps_count")
+@pytest.mark.parametrize("name", GATHERED)
+def test_room_for_all_results_of_a_loop_is_asked_for_before_the_first(small, name):
+    modes = small.eof.fit(2)
+    call = partial(GATHERED[name], unreadable(small), modes)
+    for_one = needed(lambda: call(1, "1kB"))
+    assert needed(lambda: call(4, for_one)) > for_one
+
+
+@pytest.mark.usefixtures("all_maps_count")
+def test_the_members_of_a_model_count_before_any_is_read(small):
+    modes = small.eof.fit(2)
+    for_one = needed(lambda: modes.evaluate({"a": small}, max_memory="1kB"))
+    runs = {"a": members_of(unreadable(small), 3)}
+    assert needed(lambda: modes.evaluate(runs, max_memory=for_one)) > for_one
+
+
+@pytest.mark.usefixtures("all_maps_count")
+def test_fits_by_label_and_their_dataset_keep_to_the_budget_that_is_named(wide):
+    runs = members_of(wide, 6)
+    budget = needed(lambda: runs.eof.fit(by="member", max_memory="1MB"))
+    members_of(wide[:, :2, :9], 2).eof.fit(2, by="member").to_dataset()  # imports do not count
+    peak, _ = peak_of(lambda: runs.eof.fit(by="member", max_memory=budget).to_dataset())
+    assert 0.5 * budget < peak < budget
+
+
+@pytest.mark.usefixtures("all_maps_count")
+def test_the_solver_counts_on_a_long_record():
+    long = field(n=2400, lat=np.linspace(-60, 60, 20), lon=np.arange(0, 360, 9.0), dtype="f4")
+    budget = needed(lambda: unreadable(long).eof.fit(30, max_memory="2MB"))
+    peak, _ = peak_of(lambda: long.eof.fit(30, max_memory=budget))
+    assert 2e6 < peak < 1.1 * budget
+
+
+@pytest.mark.usefixtures("all_maps_count")
+def test_a_fraction_is_found_if_its_modes_have_room(wide):
+    eigenvalues = wide.eof.fit(13).variance_fraction.values
+    fraction = float(eigenvalues[:12].sum() + eigenvalues[12] / 2)
+    budget = needed(lambda: wide.eof.fit(13, max_memory="1MB"))
+    assert wide.eof.fit(fraction, max_memory=budget).n_modes == 13
+
+
+ON_MODES = {
+    "varimax": lambda modes: modes.rotate(),
+    "promax": lambda modes: modes.rotate("promax"),
+    "pops": lambda modes: modes.lim().pops,
+}
+
+
+@pytest.mark.usefixtures("all_maps_count")
+@pytest.mark.parametrize("name", ON_MODES)
+def test_calls_on_the_patterns_keep_to_the_budget_of_the_fit(wide, name, monkeypatch):
+    monkeypatch.setattr(rotation, "_CELLS_IN_CACHE", 256)  # as small a part as of a large grid
+
+    def fit(budget):
+        return wide.eof.fit(6, climatology="mean", max_memory=budget)
+
+    tight = fit(needed(lambda: fit("1MB")))
+    budget = needed(lambda: ON_MODES[name](tight))
+    modes = fit(budget)
+    ON_MODES[name](modes)  # imports do not count
+    peak, _ = peak_of(lambda: ON_MODES[name](modes))
+    assert peak < budget
+
+
+@pytest.mark.usefixtures("all_maps_count")
+@pytest.mark.parametrize("name", ["project", "cross_validate"])
+def test_gaps_without_room_are_refused_at_the_first_chunk_that_has_any(name):
+    whole = field(n=30, lat=np.linspace(-60, 60, 20), lon=np.arange(0, 360, 9.0), freq="YS")
+    whole[:, 0, 0] = np.nan  # land is no gap
+    modes = whole.eof.fit(25)
+    series = whole[:, 1, 1].drop_vars(["lat", "lon"])
+
+    def call(da, size="560kB"):
+        if name == "project":
+            return modes.project(da, max_memory=size)
+        return modes.cross_validate(da, series, n_modes=2, block=10, max_memory=size)
+
+    call(whole.chunk(time=5))
+    gappy = whole.copy()
+    gappy[::5, 2, 2] = np.nan
+    reads = []
+    lazy = gappy.chunk(time=5)
+    counted = lazy.data.map_blocks(lambda block: reads.append(1) or block, meta=lazy.values[:0])
+    with dask.config.set(scheduler="synchronous"):
+        budget = needed(lambda: call(lazy.copy(data=counted)))
+    assert len(reads) == 1
+    assert needed(lambda: call(gappy)) == budget
+    call(lazy, budget)
+
+
+def test_the_products_of_a_long_fold_are_refused_before_reading():
+    long = field(n=480, lat=np.linspace(-60, 60, 20), lon=np.arange(0, 360, 9.0))
+    pairs = eofx.mca(long, long[:, :1, :2], 1)
+    with pytest.raises(MemoryError, match="products of a fold"):
+        pairs.cross_validate(unreadable(long), long[:, :1, :2], block=10, max_memory="10MB")
+
+
+def test_data_go_to_the_scratch_file_if_other_needs_take_their_room():
+    with workspace.workspace("1MB") as work:
+        shapes = [(100, 500)]
+        assert isinstance(workspace.make_storage(shapes, np.dtype(float), work), workspace.InMemory)
+        work.require(300_000, "Something")
+        assert isinstance(workspace.make_storage(shapes, np.dtype(float), work), InScratch)
 
 
 @pytest.mark.parametrize(("task_bytes", "most_begun"), [(0, 5), (400_000, 1)])

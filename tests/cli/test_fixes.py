@@ -775,7 +775,7 @@ def test_one_label_of_many_is_drawn():
 
 # Advice that no table here follows, by the function that gives it, and the file that tests it.
 ELSEWHERE = {
-    "blocks/test_large.py": ["scratch._no_space", "workspace.require"],
+    "blocks/test_large.py": ["scratch._no_space", "workspace.refusal"],
     "cli/test_advice.py": [
         *("reading.read_text", "index_files._choose_series", "index_files._as_means"),
         *("times._day_is_first", "times._day_keys", "times._digit_keys", "values._decimal_mark"),

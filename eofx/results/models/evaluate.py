@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from eofx.blocks.workspace import progress, workspace
+from eofx.blocks.workspace import Workspace, gathering, progress, workspace
 from eofx.errors import Advice, InputError
 from eofx.preprocess.options import Options
 from eofx.results.decomposition import Decomposition
@@ -26,6 +26,7 @@ from eofx.results.models.side_by_side import Scored, doubtful, side_by_side
 Reason = tuple[str | Advice, ...]
 
 _COPIES = 14  # of each of a run's EOFs at the peak, counted in single precision
+_KEPT = 4  # of each observed mode: a run's patterns by both methods, and their copy among all
 
 
 def evaluate(
@@ -42,13 +43,16 @@ def evaluate(
     scored: dict[str, list[Scored]] = {}
     failed: dict[str, Reason] = {}
     with workspace(options.max_memory) as work, progress("Models", len(sources)) as advance:
-        n_bytes = _COPIES * (fit.n_modes + scores.FURTHER_MODES) * fit.loadings[0].nbytes
-        work.require_maps(n_bytes, "The maps of one run")
+        _require_room(fit, len(sources), work)
         for name, source in sources.items():
             own = replace(options, detrend=trend_of[name])
             with _noted(failed, name):
                 runs = runs_of(source, variable)
-                scored[name] = _score_runs(fit, name, runs, own, level, failed)
+            if name not in failed:
+                # Every model gets as many members as the one with the most.
+                _require_room(fit, len(sources) * len(runs), work)
+                with _noted(failed, name):
+                    scored[name] = _score_runs(fit, name, runs, own, level, failed)
             advance()
 
     scored = {name: runs for name, runs in scored.items() if runs}
@@ -62,6 +66,13 @@ def evaluate(
             stacklevel=3,
         )
     return side_by_side(fit, scored, failed, options, trends is not None, level)
+
+
+def _require_room(fit: Decomposition, n_runs: int, work: Workspace) -> None:
+    map_bytes = fit.loadings[0].nbytes
+    n_bytes = _COPIES * (fit.n_modes + scores.FURTHER_MODES) * map_bytes
+    with gathering(n_runs):
+        work.require_maps(n_bytes, "The maps of a run", _KEPT * fit.n_modes * map_bytes)
 
 
 def _none_scored(failed: dict[str, Reason]) -> InputError:
