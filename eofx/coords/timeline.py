@@ -113,6 +113,10 @@ class Timeline:
         gaps = np.diff(calendars.elapsed(self.middle, calendar))
         return np.r_[False, np.abs(gaps - self.stride) < self.stride / 2]
 
+    def in_years(self, period: tuple[int, int]) -> np.ndarray:
+        """Which steps lie from the first year to the last, both included."""
+        return (self.year >= period[0]) & (self.year <= period[1])
+
     @property
     def season(self) -> tuple[int, ...]:
         """The months of the first period."""

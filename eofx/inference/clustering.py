@@ -13,7 +13,6 @@ from eofx.inference.monte_carlo import critical_value, p_value_of
 from eofx.inference.record import check_draws
 from eofx.linalg.kmeans import quickly_explained
 from eofx.results.decomposition import Decomposition
-from eofx.stats.spells import in_time_order
 
 _SAMPLES_PER_PC = 3  # with fewer, the covariance that surrogates share leaves them no freedom
 _FEWEST_SAMPLES = 20
@@ -31,17 +30,17 @@ def against_cloud(
             f"A test of regimes needs {_FEWEST_SAMPLES} samples, and {_SAMPLES_PER_PC} for each "
             f"PC; there are {fit.n_samples} for {n_modes}. Lower n_modes=, or fit a longer record."
         )
-    pcs, samples = in_time_order(fit.series[:, :n_modes].astype(float), fit.samples)
+    pcs = fit.series[:, :n_modes].astype(float)
     deviations = np.sqrt(fit.variances[:n_modes])
 
     with workspace(fit.preprocessor.options.max_memory) as work:
-        cloud = Cloud.like(pcs, samples)
+        cloud = Cloud.like(pcs, fit.samples)
 
         def in_surrogate(own: np.random.Generator) -> float:
             return quickly_explained(cloud.draw(own) * deviations, k, own)
 
         # A longer search for the data alone would find more in them than in their like.
-        explained = quickly_explained(pcs[~np.isnan(pcs[:, 0])] * deviations, k, random)
+        explained = quickly_explained(pcs[fit.valid] * deviations, k, random)
         draws = work.map(in_surrogate, random.spawn(n_draws))
         surrogates = list(counted("Surrogates", draws, n_draws, work.started))
 

@@ -361,7 +361,8 @@ def _check_degrees_of_freedom(counts: Counts, left: FoldView, right: FoldView) -
     n_pcs = (counts.left_pcs or 0) + (counts.right_pcs or 0)
     n_terms = max(left.record.design.shape[1], right.record.design.shape[1])
     free = len(left.fold.train) - n_terms
-    if n_pcs > free - (counts.right_pcs is None):
+    most = free - 1 if counts.right_pcs is None else free
+    if n_pcs > most:
         raise InputError(
             f"A fold has {free} degrees of freedom, too few for {n_pcs} PCs: they would fit any "
             "data. Use fewer PCs, hold out fewer years, or give a longer record."
@@ -369,7 +370,7 @@ def _check_degrees_of_freedom(counts: Counts, left: FoldView, right: FoldView) -
 
 
 def _used_counts(plan: Plan, chosen: list[Counts]) -> dict[str, list[int]]:
-    by_name = dict(zip(Counts._fields, map(list, zip(*chosen, strict=True)), strict=True))
+    by_name = {name: [getattr(counts, name) for counts in chosen] for name in Counts._fields}
     if plan.method is prediction.pcr:
         del by_name["left_pcs"]  # they are the modes
     return {name: counts for name, counts in by_name.items() if None not in counts}

@@ -60,9 +60,9 @@ class Cloud(NamedTuple):
             order = len(model.coefficients)
             return cls(mean, lattice, terms, seasons, roots, response, shared, order)
 
-        windows = (
-            _windows(samples, valid, lattice.month, series.shape[1]) if lattice.ordered else {}
-        )
+        windows = {}
+        if lattice.ordered:
+            windows = _windows(samples, valid, lattice.month, series.shape[1])
         if not windows:
             white = np.eye(series.shape[1])
             return cloud_of(_Autoregression(np.zeros((0, *white.shape)), white))

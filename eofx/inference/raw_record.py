@@ -64,8 +64,7 @@ def selection_like(
     steps = read_samples(conformed.variables[0].field, dims, fit.samples.timeline)
     sampling, samples = choose_samples(steps, options.months, options.season, options.years)
     selection = replace(conformed, options=options, steps=steps, sampling=sampling, samples=samples)
-    weights = fit.weights
-    return selection, weights.as_raw()
+    return selection, fit.weights.as_raw()
 
 
 def check_steps_like(fit: Decomposition, selection: Selection) -> None:

@@ -479,9 +479,8 @@ class LinearInverseModel:
         modes = restore(groups["modes"])
         sizes = _sizes(decomposition_of(modes))
         lag = int(root.attrs["lag"])
-        return cls(
-            modes, Dynamics(root["propagator"].values, lag, root["covariance"].values, sizes)
-        )
+        model = Dynamics(root["propagator"].values, lag, root["covariance"].values, sizes)
+        return cls(modes, model)
 
 
 def lim(self: Modes, lag: Span = 1, n_modes: int | None = None) -> LinearInverseModel:

@@ -334,9 +334,8 @@ def _check_keeps_signal(fit: Decomposition) -> None:
         present = fit.valid.reshape(-1, fit.samples.n_steps)
         present = present[present.any(axis=1)]
         if options.base_period is not None:
-            first, last = options.base_period
-            year = fit.samples.require_dates(argument("base_period")).year
-            present = present[:, (year >= first) & (year <= last)]
+            timeline = fit.samples.require_dates(argument("base_period"))
+            present = present[:, timeline.in_years(options.base_period)]
         check_same_steps(present)
 
 

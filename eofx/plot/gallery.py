@@ -28,7 +28,9 @@ _TITLE_SIZE = 6.5  # points; they are wrapped as small print, which allows for c
 def draw(group: Group, title: str | None) -> Figure:
     """Draw maps that share one colour scale."""
     top = _HEADLINE if title else _GAP
-    bottom = _GAP + group.colorbar * (_BAR.height + _UNDER_BAR)
+    bottom = _GAP
+    if group.colorbar:
+        bottom += _BAR.height + _UNDER_BAR
     room = PAGE_HEIGHT - top - bottom
     choices = range(1, _MOST_COLUMNS + 1)
     columns = max(choices, key=lambda n: (round(_map_size(group, n, room).width, 2), n))

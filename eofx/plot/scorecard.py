@@ -39,23 +39,30 @@ class Card(NamedTuple):
     rows: list[tuple[str, list[Cell]]]
 
 
+class _Column(NamedTuple):
+    heading: str
+    factor: int
+    decimals: int
+
+
 def card(runs: Sequence[tuple[str, pd.DataFrame]], units: str, with_match: bool) -> Card:
     """A row for each name. One that stands for several runs gets their mean."""
     scores = {
-        "pattern_correlation": ("Correlation", 1, 2),
-        "rms_difference": (f"RMS ({units})" if units else "RMS", 1, _decimals(runs)),
-        "amplitude_ratio": ("Amplitude ratio", 1, 2),
-        "variance_fraction": ("Variance (%)", 100, 1),
+        "pattern_correlation": _Column("Correlation", 1, 2),
+        "rms_difference": _Column(f"RMS ({units})" if units else "RMS", 1, _decimals(runs)),
+        "amplitude_ratio": _Column("Amplitude ratio", 1, 2),
+        "variance_fraction": _Column("Variance (%)", 100, 1),
     }
     counts = {"n_samples": "Samples"}
     if with_match:
         counts["match"] = "EOF"
     rows = []
     for name, own in runs:
-        cells = [_score(own, score, *form) for score, (_, *form) in scores.items()]
+        cells = [_score(own, score, column) for score, column in scores.items()]
         cells += [Cell(_counts(own[count])) for count in counts]
         rows.append((name, cells))
-    return Card([*(heading for heading, *_ in scores.values()), *counts.values()], rows)
+    headings = [column.heading for column in scores.values()]
+    return Card(headings + list(counts.values()), rows)
 
 
 def _decimals(runs: Sequence[tuple[str, pd.DataFrame]]) -> int:
@@ -66,9 +73,9 @@ def _decimals(runs: Sequence[tuple[str, pd.DataFrame]]) -> int:
     return max(2 - int(np.floor(np.log10(largest))), 0)
 
 
-def _score(runs: pd.DataFrame, score: str, factor: int, decimals: int) -> Cell:
+def _score(runs: pd.DataFrame, score: str, column: _Column) -> Cell:
     def written(values: pd.Series) -> str:
-        return text.fixed(factor * values.mean(), decimals)
+        return text.fixed(column.factor * values.mean(), column.decimals)
 
     values = runs[score]
     lower = runs[f"{score}_lower"]

@@ -245,7 +245,7 @@ def choose_samples(
 def in_years(samples: Samples, years: tuple[int, int]) -> np.ndarray:
     """Which steps lie in these years. A season belongs to the year of its last month."""
     timeline = samples.require_dates(argument("years"))
-    chosen = (timeline.year >= years[0]) & (timeline.year <= years[1])
+    chosen = timeline.in_years(years)
     if not chosen.any():
         raise NoOverlapError(
             f"The record ({timeline.describe()}) has no sample from {years[0]} to {years[1]}. "

@@ -510,8 +510,7 @@ def in_base_period(
     """
     base = np.ones(samples.n_steps, dtype=bool)
     if period is not None:
-        year = samples.require_dates(argument("base_period")).year
-        base = (year >= period[0]) & (year <= period[1])
+        base = samples.require_dates(argument("base_period")).in_years(period)
 
     alternatives = {}
     if is_seasonal:
@@ -525,7 +524,7 @@ def in_base_period(
     if counts.min() < 2 * width:
         month = None
         if timeline is not None and regressors.n_groups > 1 and width == 1:
-            month = samples.tile(timeline.month)[regressors.groups == counts.argmin()][0]
+            month = samples.months[regressors.groups == counts.argmin()][0]
         raise _too_few(period, purpose, str(counts.min()), alternatives, month)
     if width > 1 and timeline is not None and not _spans_the_year(timeline, base):
         raise _too_few(period, purpose, "less than a year", alternatives)

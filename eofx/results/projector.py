@@ -169,8 +169,7 @@ class Projector:
         timeline = fit.samples.require_dates()
         used = fit.valid.reshape(-1, len(timeline)).any(axis=0)
         if options.base_period and not options.detrends:
-            first, last = options.base_period
-            used &= (timeline.year >= first) & (timeline.year <= last)
+            used &= timeline.in_years(options.base_period)
         series = fit.series.reshape(-1, len(timeline), fit.n_modes)
         return timeline.take(np.flatnonzero(used)), series[:, used]
 

@@ -13,7 +13,6 @@ import xarray as xr
 from eofx.blocks.workspace import Size
 from eofx.coords import roles
 from eofx.coords.decode import Field
-from eofx.errors import NotApplicableError
 from eofx.plot.options import StyleOptions, takes_style
 from eofx.preprocess.options import Missing
 from eofx.results import protocol
@@ -67,7 +66,7 @@ class Skill:
     counts: xr.Dataset
     _title: str
     _facts: dict[str, str]
-    _model: Model | InverseModel | None = None
+    _model: Model | InverseModel | None = None  # None only while the hindcast is put together
     _persistence: Persistence | None = None
 
     _kind: ClassVar[str] = "skill"
@@ -141,10 +140,7 @@ class Skill:
             >>> skill.predict(heights[-1]).probability.dims
             ('category', 'lat', 'lon')
         """
-        if self._model is None:
-            raise NotApplicableError(
-                "This hindcast was saved without its model. Run cross_validate again."
-            )
+        assert self._model is not None
         return self._model.predict(field, from_anomalies, missing, max_memory)
 
     @takes_style
@@ -236,10 +232,10 @@ class Skill:
         persistence = None
         if description["has_persistence"]:
             persistence = Persistence(*map(read, _OF_PERSISTENCE))
-        model: Model | InverseModel | None = None
+        model: Model | InverseModel
         if description["lag"] is not None:
             model = Model.from_groups(groups, restore, description["lag"])
-        elif description["leads"]:
+        else:
             model = InverseModel.from_groups(groups, restore, description["leads"])
         title = description["title"]
         return cls(scores, groups["folds"], title, description["facts"], model, persistence)

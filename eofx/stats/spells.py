@@ -19,7 +19,6 @@ class Sequence(NamedTuple):
     @classmethod
     def of(cls, labels: np.ndarray, samples: Samples, n_states: int) -> Sequence:
         """`labels` count from 1, and are NaN in the rows that have none."""
-        labels, samples = in_time_order(labels, samples)
         valid = ~np.isnan(labels)
         return cls(labels[valid].astype(int) - 1, samples.contiguous(valid)[valid], n_states)
 
@@ -41,10 +40,3 @@ class Sequence(NamedTuple):
         """The states from the most frequent down; equals in the order in which they first occur."""
         _, first = np.unique(self.states, return_index=True)
         return np.lexsort([first, -self.counts()])
-
-
-def in_time_order(values: np.ndarray, samples: Samples) -> tuple[np.ndarray, Samples]:
-    """Rows and their labels, with the steps of each member from first to last."""
-    order = samples.time_order
-    by_member = values.reshape(samples.n_members, samples.n_steps, *values.shape[1:])
-    return by_member[:, order].reshape(values.shape), samples.take(order)

@@ -80,8 +80,10 @@ def _none_scored(failed: dict[str, Reason]) -> InputError:
     names: dict[Reason, list[str]] = {}
     for name, reason in failed.items():
         names.setdefault(reason, []).append(name)
-    each = [part for reason, own in names.items() for part in (f"\n{'; '.join(own)}: ", *reason)]
-    return InputError("No model could be scored.", *each)
+    parts: Reason = ("No model could be scored.",)
+    for reason, own in names.items():
+        parts += (f"\n{'; '.join(own)}: ", *reason)
+    return InputError(*parts)
 
 
 @contextmanager

@@ -78,7 +78,9 @@ def side_by_side(
         ),
     }
     coords = {"model": list(scored), "method": _METHODS, "mode": fit.numbers}
-    coords |= {"bound": ["lower", "upper"], **({"member": members} if members else {})}
+    coords["bound"] = ["lower", "upper"]
+    if members:
+        coords["member"] = members
     # If the observations are one run, its labels are not those of the models.
     labels = _without_run_labels(grid).coords.to_dataset()
     dataset = layout.with_variables(labels, variables).assign_coords(coords)
