@@ -277,7 +277,7 @@ def _train(plan: Plan, left: FoldView, right: FoldView) -> Trained:
     right_inner = _inner(right, theirs, right_count, inner_folds)
     inner = list(zip(left_inner, right_inner, strict=True))
     if plan.chooses:
-        counts = min(_candidates(plan, counts), key=lambda each: _error(plan, each, inner))
+        counts = _best_counts(plan, counts, inner)
     _check_degrees_of_freedom(counts, left, right)
 
     weights, duals, solver = _regression(plan, counts, ours, theirs)
@@ -324,16 +324,29 @@ def _inner(
     return view.inner(components, inner_folds)
 
 
-def _candidates(plan: Plan, most: Counts) -> Iterator[Counts]:
-    """The simplest first, so that it wins a tie."""
+def _best_counts(plan: Plan, most: Counts, inner: list[tuple[Pcs, Pcs]]) -> Counts:
+    """Those with the least error in the inner folds. The simplest wins a tie."""
+    errors = {}
+    for counts in _truncations(plan, most):
+        by_modes = np.sum([_errors(plan, counts, *both) for both in inner], axis=0)
+        for n_modes, error in enumerate(by_modes, 1):
+            errors[counts._replace(n_modes=n_modes)] = error
+    best = min(errors, key=errors.__getitem__)
     if plan.method is prediction.pcr:
-        yield from (Counts(count, count, None) for count in range(1, (most.left_pcs or 1) + 1))
+        return best._replace(left_pcs=best.n_modes)
+    return best
+
+
+def _truncations(plan: Plan, most: Counts) -> Iterator[Counts]:
+    """Each choice of PCs, from the fewest up, with the most modes that it allows."""
+    if plan.method is prediction.pcr:  # the PCs are the modes
+        yield most._replace(n_modes=most.left_pcs or 1)
         return
     left = [None] if most.left_pcs is None else range(1, most.left_pcs + 1)
     right = [None] if most.right_pcs is None else range(1, most.right_pcs + 1)
     for left_pcs, right_pcs in itertools.product(left, right):
         most_modes = min(count for count in (most.n_modes, left_pcs, right_pcs) if count)
-        yield from (Counts(count, left_pcs, right_pcs) for count in range(1, most_modes + 1))
+        yield Counts(most_modes, left_pcs, right_pcs)
 
 
 def _regression(plan: Plan, counts: Counts, left: Components, right: Components) -> Regression:
@@ -345,16 +358,26 @@ def _trial(plan: Plan, counts: Counts, left: Pcs, right: Pcs) -> Forecast:
     return Forecast(left.fold.test, left.test[:, : len(weights)] @ weights, solver, left.fold.train)
 
 
-def _error(plan: Plan, counts: Counts, inner: list[tuple[Pcs, Pcs]]) -> float:
-    """The weighted sum of squared errors in the inner folds, as far as the counts change it."""
-    total = 0.0
-    for left, right in inner:
-        trial = _trial(plan, counts, left, right)
-        maps = trial.solver @ right.train
-        # Of (forecast - observed)², with the products in the order that keeps them small.
-        products = trial.series.T @ trial.series @ maps - 2 * (trial.series.T @ right.test)
-        total += np.vdot(products, maps * right.variances)
-    return total
+def _errors(plan: Plan, counts: Counts, left: Pcs, right: Pcs) -> np.ndarray:
+    """What 1, 2, ... modes add to the weighted sum of squared errors of one inner fold."""
+    if plan.method is prediction.mca:  # a further mode changes what the earlier ones predict
+        each = [counts._replace(n_modes=count) for count in range(1, counts.n_modes + 1)]
+        return np.array(
+            [_added_errors(_trial(plan, own, left, right), right).sum() for own in each]
+        )
+    added = _added_errors(_trial(plan, counts, left, right), right)
+    n_lacking = counts.n_modes - len(added)  # the fold may have fewer modes
+    return np.cumsum(np.r_[added, np.zeros(n_lacking)])
+
+
+def _added_errors(trial: Forecast, target: Pcs) -> np.ndarray:
+    """Each mode's part in forecast² - 2 forecast observed, when it joins those before it."""
+    maps = trial.solver @ target.train
+    weighted = maps * target.variances
+    overlaps = (trial.series.T @ trial.series) * (weighted @ maps.T)
+    with_earlier = np.tril(overlaps, -1).sum(axis=1)
+    with_observed = np.vecdot(trial.series.T @ target.test, weighted)
+    return overlaps.diagonal() + 2 * (with_earlier - with_observed)
 
 
 def _check_degrees_of_freedom(counts: Counts, left: FoldView, right: FoldView) -> None:
