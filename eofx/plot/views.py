@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +49,15 @@ class Cells:
     def locator(self) -> interpolate.Locator:
         if self.is_rectilinear:
             return interpolate.Bilinear(self.lat[:, 0], self.lon[0])
-        return interpolate.on_mesh(self.lat, self.lon, _MESH_RESOLUTION)
+        positions = np.array([self.lat, self.lon])
+        return _mesh_locator(positions.tobytes(), positions.dtype, positions.shape)
+
+
+@lru_cache(maxsize=2)
+def _mesh_locator(positions: bytes, dtype: np.dtype, shape: tuple[int, ...]) -> interpolate.Locator:
+    """Triangles cost more than the rest of a map, and the next map is mostly of the same grid."""
+    lat, lon = np.frombuffer(positions, dtype).reshape(shape)
+    return interpolate.on_mesh(lat, lon, _MESH_RESOLUTION)
 
 
 class Points(NamedTuple):
