@@ -22,6 +22,7 @@ from eofx.stats.autocorrelation import lag_one
 _MOST_CELLS = 800  # the cost goes as their square
 _BYTES_PER_VALUE = 14  # of those cells: once in double precision, and a part in single
 _VALUES_AT_A_TIME = 2**20
+_BINS_PER_KNOT = 256
 _FEWEST_PLACES = 20  # with fewer, a correlation by distance is little but the data's own matrix
 _LEAST_MEMORY_SEEN = 0.1  # through the gaps; undoing a greater loss would only magnify noise
 _FEWEST_VECTORS = 40  # of the null, on which a surrogate's traits are measured
@@ -39,9 +40,11 @@ class _Gauge(NamedTuple):
     n_modes: int
 
     def traits(self, products: np.ndarray, along: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """`products` are those of the centred cells, and `along` sums them with given weights."""
+        """`products` of the centred cells are overwritten; `along` sums the cells with weights."""
         lengths = np.sqrt(np.diag(products))
-        correlation = self.by_distance(products / lengths / lengths[:, None])
+        products *= 1 / lengths
+        products *= 1 / lengths[:, None]
+        correlation = self.by_distance(products)
 
         # The leading spectrum of a null fitted to these anomalies, from the known eigenvectors.
         weighted = lengths * self.roots
@@ -230,21 +233,25 @@ def _correlogram(
     # The knots are closer at short distances, where the line is steep.
     knots = np.linspace(0, 1, n_knots) ** 1.5 * max(distance.max(), 1e-9)
     place = np.interp(distance, knots, np.arange(n_knots))
-    below = np.minimum(place.astype(int), n_knots - 2)
-
     lower = np.minimum(layers[first], layers[second])
     upper = np.maximum(layers[first], layers[second])
-    knot = (lower * len(present) + upper) * n_knots + below
-    columns = np.c_[knot, knot + 1].astype(np.int32).ravel()
-    heights = np.c_[below + 1 - place, place - below].ravel()
-    hats = csr_array((heights, columns, np.arange(0, columns.size + 1, 2, dtype=np.int32)))
-    sums = hats.T.tocsr()
-    weighted = hats.multiply(overlap[first, second, None])
-    normal = splu((sums @ weighted + 1e-8 * eye_array(hats.shape[1])).tocsc())
+    place += (lower * len(present) + upper) * n_knots
+
+    # Pairs at nearly the same place share a bin, so that a fit reads each pair only once.
+    places, bins = np.unique((place * _BINS_PER_KNOT).astype(int), return_inverse=True)
+    knot, beyond = np.divmod(places / _BINS_PER_KNOT, 1)
+    columns = np.c_[knot, knot + 1].astype(int).ravel()
+    hats = csr_array((np.c_[1 - beyond, beyond].ravel(), columns, 2 * np.arange(len(places) + 1)))
+    weighted = hats.multiply(np.bincount(bins, overlap[first, second])[:, None])
+    normal = splu((hats.T @ weighted + 1e-8 * eye_array(hats.shape[1])).tocsc())
+    pairs = (first * len(points) + second).astype(np.int32)
+    ones = np.ones(len(pairs), np.float32)
+    sums = csr_array((ones, (bins.astype(np.int32), pairs)), (len(places), len(points) ** 2))
+    bin_of_pair = squareform(bins)
 
     def fitted(correlation: np.ndarray) -> np.ndarray:
-        line = normal.solve(sums @ squareform(correlation, checks=False))
-        smooth = squareform((hats @ line).astype(correlation.dtype))
+        line = normal.solve(hats.T @ (sums @ correlation.ravel()))
+        smooth = (hats @ line).astype(correlation.dtype).take(bin_of_pair, mode="wrap")
         # A cell with itself has a term of its own, which leaves room for noise that is not smooth.
         np.fill_diagonal(smooth, 1)
         return smooth

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from itertools import combinations
 from typing import NamedTuple
 
@@ -126,7 +127,7 @@ def red_noise(
     # The recursion runs in all stretches at once, and then each is joined to the one before.
     length = math.isqrt(n_rows) + 1
     noise = np.zeros((length * length, len(coefficients)), np.float32)
-    random.standard_normal(dtype=np.float32, out=noise[:n_rows])
+    _fill_with_normal(random, noise[:n_rows].reshape(-1))
     if not coefficients.any():
         return noise[:n_rows]
 
@@ -147,6 +148,21 @@ def red_noise(
         rows = slice(n_unbroken[number])
         stretches[number, rows] += powers[rows] * stretches[number - 1, -1]
     return noise[:n_rows]
+
+
+def _fill_with_normal(random: np.random.Generator, out: np.ndarray) -> None:
+    """From 65,536 equally likely values, several times faster than NumPy draws exact ones."""
+    for part in strips(len(out), _TRIAL_VALUES):
+        count = len(out[part])
+        numbers = random.integers(2**64, size=count // 4 + 1, dtype=np.uint64).view(np.uint16)
+        _normal_quantiles().take(numbers[:count], out=out[part], mode="wrap")
+
+
+@cache
+def _normal_quantiles() -> np.ndarray:
+    from scipy.special import ndtri
+
+    return ndtri((np.arange(2**16) + 0.5) / 2**16).astype(np.float32)
 
 
 def _blend(first: np.ndarray, second: np.ndarray, share: float) -> np.ndarray:
