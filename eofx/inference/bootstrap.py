@@ -10,6 +10,7 @@ import xarray as xr
 from eofx.blocks.workspace import Size, make_storage
 from eofx.coords.decode import Field
 from eofx.inference.record import Record, check_draws, fitted_record
+from eofx.inference.reduced_space import BlockBases
 from eofx.inference.report import pattern_variables, report
 from eofx.inference.resampling import Refit, Refitter, patterns_of
 from eofx.inference.time_blocks import Blocks, blocks_of, too_short
@@ -18,6 +19,7 @@ from eofx.preprocess.steps import Baseline, Scale
 from eofx.results.modes import Modes, decomposition_of
 
 _FEWEST_IN_BASE = 4  # blocks
+_N_TRIALS = 12  # resamples on which a sketch with new scales is checked
 _MOST_TRIES = 100  # for a resample that holds every month
 
 
@@ -68,23 +70,28 @@ def bootstrap(
         blocks = blocks_of(record, block, base)
         strata = _strata(blocks, base)
         refitter = Refitter.reduced(record, rescaled=bool(fit.preprocessor.options.standardize))
+        pilot = np.random.default_rng(0)
+        trials = (_draw_counts(pilot, blocks, strata, groups) for _ in range(_N_TRIALS))
+        refitter = refitter.checked(trials)
 
         def draw(random: np.random.Generator) -> Refit:
             counts = _draw_counts(random, blocks, strata, groups)
             return refitter.refit(record.steps, counts)._replace(eofs=np.empty(0))
 
         whole = refitter.refit(record.steps, np.ones(n_rows, dtype=int))
-        shapes = [(n_draws, n_rows)] * fit.n_modes
+        bases = BlockBases.of(record, refitter.pieces, blocks.numbers)
+        shapes = [(n_draws, len(bases.shortened(whole.solver.T)))] * fit.n_modes
         errors_by_mode = make_storage(shapes, whole.solver.dtype, record.matrix.work.halved())
         each: list[Refit] = []
         for refit in record.draws(draw, n_draws, seed, "Resampling", refitter.n_bytes):
-            for mode, error in enumerate(refit.solver - whole.solver):
+            errors = bases.shortened((refit.solver - whole.solver).T)
+            for mode, error in enumerate(errors.T):
                 errors_by_mode.put_rows(mode, len(each), error[None])
             each.append(refit._replace(solver=np.empty(0)))
         draws = Refit(*map(np.array, zip(*each, strict=True)))
         half_width = _half_width(level, n_draws, strata)
         solvers = (errors_by_mode.get(mode)[None] for mode in range(fit.n_modes))
-        margin = np.vstack([patterns_of(record, own, half_width) for own in solvers])
+        margin = np.vstack([patterns_of(record, own, half_width, bases) for own in solvers])
 
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         factor = np.exp(half_width(np.log(draws.variances / whole.variances).T))

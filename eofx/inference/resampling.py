@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from eofx.blocks.matrix import (
 )
 from eofx.inference import reduced_space
 from eofx.inference.record import Record, eigenpairs
+from eofx.inference.reduced_space import BlockBases, Piece
 from eofx.inference.report import ranks
 from eofx.linalg.svd import rough_svd, truncated_svd
 from eofx.preprocess.preprocessor import Pipeline
@@ -27,6 +28,8 @@ from eofx.preprocess.weights import balanced
 from eofx.results.signs import best_pairs
 
 _CELLS_AT_A_TIME = 256
+_ALL_ROWS = BlockBases()
+_MOST_STRAY = 0.1  # of an eigenvalue's error; its interval then moves by a few percent at most
 
 
 class Refit(NamedTuple):
@@ -65,6 +68,18 @@ class _Resample(NamedTuple):
         distinct *= np.sqrt(self.counts)[:, None].astype(values.dtype)
         return distinct
 
+    def weighted(self, piece: Piece) -> np.ndarray:
+        """The anomalies of a piece of the reduced space, with the weights of its cells."""
+        values = piece.columns[self.rows]
+        if piece.cells is None:
+            anomalies = self.anomalies(values)
+            anomalies *= piece.roots
+            return anomalies
+        anomalies = self._replace(steps=self.steps.without(Scale)).anomalies(values)
+        covariance = reduced_space.base_covariance(self.steps, anomalies, self.counts)
+        piece.cells.rescale(anomalies, covariance)
+        return anomalies
+
     def solver(self, vectors: np.ndarray, n_rows: int) -> np.ndarray:
         """What gives on the record's rows the products that `vectors` give on those anomalies."""
         series = np.repeat(vectors.T / np.sqrt(self.counts)[:, None], self.counts, axis=0)
@@ -84,16 +99,39 @@ class Refitter:
     """
 
     record: Record
-    pieces: reduced_space.Pieces | None = None  # None for all cells
+    pieces: list[Piece] | None = None  # None for all cells
     guess: np.ndarray | None = None  # (rows, vectors): PCs from which to start, on all cells
 
     @classmethod
-    def reduced(cls, record: Record, rescaled: bool = False) -> Refitter:
-        """`rescaled` says that each cell gets a new scale in each resample."""
-        pieces = reduced_space.pieces_of(record, rescaled)
+    def reduced(cls, record: Record, rescaled: bool = False, fine: bool = False) -> Refitter:
+        """The options are those of `pieces_of`."""
+        pieces = reduced_space.pieces_of(record, rescaled, fine)
         if rescaled and pieces is None:
             return cls(record, guess=reduced_space.guess_of(record))
         return cls(record, pieces)
+
+    def checked(self, trials: Iterable[np.ndarray]) -> Refitter:
+        """Itself, or one from all cells if its eigenvalues stray in resamples of these counts.
+
+        A sketch knows each cell's new scale only roughly, and rare, local extremes can undo that.
+        """
+        if all(piece.cells is None for piece in self.pieces or ()):
+            return self
+        record = self.record
+        exact = Refitter(record, guess=reduced_space.guess_of(record))
+        all_counts = [np.ones(len(record.rows), dtype=int), *trials]
+        expected, found = (own._errors(all_counts) for own in (exact, self))
+        allowed = _MOST_STRAY * np.linalg.norm(expected, axis=0)
+        is_close = np.linalg.norm(found - expected, axis=0) <= allowed
+        return self if is_close.all() else exact
+
+    def _errors(self, all_counts: list[np.ndarray]) -> np.ndarray:
+        """(resamples, modes): the eigenvalues of each, in order, relative to the first's."""
+        fit = self.record.fit
+        center = fit.preprocessor.options.center
+        resamples = (_Resample.of(self.record.steps, counts, center) for counts in all_counts)
+        variances = np.array([self._solve(own)[0][ranks(fit)] / own.divisor for own in resamples])
+        return variances[1:] / variances[0] - 1
 
     @property
     def n_bytes(self) -> int | None:
@@ -107,8 +145,7 @@ class Refitter:
         fit = self.record.fit
         rank = ranks(fit)
         resample = _Resample.of(steps, counts, fit.preprocessor.options.center)
-        solve = self._from_all_cells if self.pieces is None else self._in_reduced_space
-        squares, vectors, total = solve(resample, reduced_space.n_solved(self.record))
+        squares, vectors, total = self._solve(resample)
         real = squares > 1e-12 * squares[0]
         solver = resample.solver(vectors[real], len(counts))
 
@@ -137,10 +174,15 @@ class Refitter:
             products = np.nan_to_num(rmatmul(on_all_rows, record.matrix), copy=False)
             weighted = products * np.sqrt(record.weights)
         else:
-            parts = [solver.astype(part.dtype) @ part * roots for part, roots in self.pieces]
+            parts = [solver.astype(part.dtype) @ part * roots for part, roots, _ in self.pieces]
             weighted = np.hstack(parts, dtype=float)
         weighted /= np.sqrt(np.vecdot(weighted, weighted))[:, None]
         return weighted
+
+    def _solve(self, resample: _Resample) -> tuple[np.ndarray, np.ndarray, float]:
+        """The leading squared singular values, their vectors over the rows, and the sum of all."""
+        solve = self._from_all_cells if self.pieces is None else self._in_reduced_space
+        return solve(resample, reduced_space.n_solved(self.record))
 
     def _from_all_cells(self, resample: _Resample, k: int) -> tuple[np.ndarray, np.ndarray, float]:
         record = self.record
@@ -167,9 +209,7 @@ class Refitter:
         self, resample: _Resample, k: int
     ) -> tuple[np.ndarray, np.ndarray, float]:
         assert self.pieces is not None
-        parts = [resample.anomalies(part[resample.rows]) for part, _ in self.pieces]
-        for part, (_, roots) in zip(parts, self.pieces, strict=True):
-            part *= roots
+        parts = [resample.weighted(piece) for piece in self.pieces]
         whole = parts[0]
         if len(parts) > 1:  # variables are given equal variance
             scales = [np.sqrt(resample.divisor / sum_of_squares(part).sum()) for part in parts]
@@ -184,9 +224,15 @@ class Refitter:
 
 
 def patterns_of(
-    record: Record, solvers: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray]
+    record: Record,
+    solvers: np.ndarray,
+    statistic: Callable[[np.ndarray], np.ndarray],
+    bases: BlockBases = _ALL_ROWS,
 ) -> np.ndarray:
-    """For each (draws, rows) of `solvers`, a statistic over the draws of each cell's pattern."""
+    """For each (draws, rows) of `solvers`, a statistic over the draws of each cell's pattern.
+
+    The rows are those that the `bases` give.
+    """
     preprocessor = record.fit.preprocessor
     # Only a scale that changes with the month makes the mean matter to a pattern.
     undone = (Scale, Centre) if preprocessor.options.standardize == "monthly" else (Scale,)
@@ -196,7 +242,7 @@ def patterns_of(
 
     def kernel(panel: np.ndarray, *arrays: np.ndarray) -> PanelResult:
         parameters = dict(zip(names, map(np.nan_to_num, arrays), strict=True))
-        cells = steps.inverse(panel[rows], parameters).T
+        cells = bases.shortened(steps.inverse(panel[rows], parameters)).T
         parts = np.array_split(cells, len(cells) // _CELLS_AT_A_TIME + 1)
         found = [np.hstack([statistic(part @ own.T) for part in parts]) for own in solvers]
         return PanelResult(by_column={"found": np.array(found)})

@@ -71,7 +71,7 @@ def split_test(
             raise too_short(1, length)
         uneven = _unevenly_filled(record, blocks, early)
         compared = replace(record, weights=np.where(uneven, 0, record.weights))
-        reduced = Refitter.reduced(compared)
+        reduced = Refitter.reduced(compared, fine=True)
         centring = Pipeline((Centre(needed=fit.preprocessor.options.center),))
 
         def halves_of(refitter: Refitter, chosen: np.ndarray) -> list[Refit]:

@@ -320,7 +320,7 @@ def test_red_noise_follows_its_recursion_across_stretches_and_breaks():
     contiguous = np.random.default_rng(1).random(203) > 0.05
     contiguous[0] = False
     coefficients = np.array([-0.5, 0, 0.1, 0.99])
-    expected = np.random.default_rng(0).standard_normal((203, 4), dtype=np.float32).astype(float)
+    expected = red_noise(np.random.default_rng(0), contiguous, np.zeros(4)).astype(float)
     for row in np.flatnonzero(contiguous):
         fresh = np.sqrt(1 - coefficients**2) * expected[row]
         expected[row] = coefficients * expected[row - 1] + fresh
@@ -340,18 +340,66 @@ def test_a_sketch_gives_the_intervals_of_all_cells(shared, monkeypatch):
         assert 1e-6 < abs(ratio - 1).mean() < 0.02
 
 
-def test_standardised_resamples_that_start_from_the_fit_give_the_same_intervals(
-    shared, monkeypatch
+@pytest.mark.parametrize(
+    ("options", "skewness", "least", "most"),
+    [
+        ({"standardize": True, "base_period": (1950, 1979)}, 0, 0.0005, 0.05),
+        ({"standardize": True}, 1.5, 0, 0.005),  # the sketch is found out
+        ({"standardize": "monthly"}, 0, 0, 0.005),
+    ],
+    ids=["sketched", "local extremes", "monthly"],
+)
+def test_standardised_resamples_give_the_intervals_of_plain_fits(
+    options, skewness, least, most, shared, monkeypatch
 ):
     slp = eofx.open(shared / "reanalysis/ncep_slp_monthly_20N-90N_1948-2025.nc")
     slp = slp[:480, ::2, ::4].load()
-    modes = slp.eof.fit(4, standardize=True)
-    started = modes.bootstrap(slp, n_draws=39)
-    monkeypatch.setattr(reduced_space, "guess_of", lambda record: None)
+    if skewness:
+        slp = np.exp(skewness * slp.eof.anomalies(standardize=True))
+    modes = slp.eof.fit(3, **options)
+    quick = modes.bootstrap(slp, n_draws=39)
+    monkeypatch.setattr(reduced_space, "_WORTH_SKETCHING", 10**6)
     exact = modes.bootstrap(slp, n_draws=39)
-    for name in ("eigenvalue", "variance_fraction", "pattern"):
-        ratio = (started[f"{name}_upper"] - exact[name]) / (exact[f"{name}_upper"] - exact[name])
-        assert 0 < abs(ratio - 1).max() < 0.005
+    for name in ("eigenvalue", "variance_fraction"):
+        ratio = (quick[f"{name}_upper"] - exact[name]) / (exact[f"{name}_upper"] - exact[name])
+        assert least < abs(ratio - 1).max() < most
+    ratio = (quick.pattern_upper - exact.pattern) / (exact.pattern_upper - exact.pattern)
+    assert abs(ratio - 1).mean() < most
+
+
+def test_random_halves_are_as_alike_as_on_all_cells_above_a_flat_floor(monkeypatch):
+    field = oracle.field(600, np.linspace(-30, 30, 20), np.linspace(0, 60, 30))
+    random = np.random.default_rng(0)
+    modes = random.normal(size=(600, 2)) * [0.5, 0.22] @ random.normal(size=(2, 600))
+    field = field.copy(data=(modes + random.normal(size=modes.shape)).reshape(field.shape))
+    modes = field.eof.fit(2)
+    found = run(modes, "split_test", field)
+    monkeypatch.setattr(reduced_space, "_WORTH_SKETCHING", 10**6)
+    assert_allclose(1 - found.expected, 1 - run(modes, "split_test", field).expected, rtol=0.03)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"standardize": True, "base_period": (1990, 2040), "detrend": True, "center": False}],
+    ids=["plain", "standardised"],
+)
+def test_pattern_intervals_are_the_same_in_the_bases_of_the_blocks(options, monkeypatch):
+    field = oracle.field(960, np.linspace(0, 90, 3), np.linspace(0, 300, 4))
+    modes = field.eof.fit(2, **options)
+    with record_of(modes, field) as record:
+        pieces = resampling.Refitter.reduced(record).pieces
+        assert reduced_space.BlockBases.of(record, pieces, np.arange(960) // 84).rows
+    found = run(modes, "bootstrap", field, block=84)
+    monkeypatch.setattr(reduced_space.BlockBases, "of", lambda *_: reduced_space.BlockBases())
+    xr.testing.assert_allclose(found, run(modes, "bootstrap", field, block=84), atol=1e-5)
+
+
+def test_white_noise_is_normal_and_independent():
+    from scipy.stats import kstest
+
+    noise = red_noise(np.random.default_rng(0), np.arange(50_001) > 0, np.zeros(5))
+    assert kstest(noise.ravel(), "norm").pvalue > 0.01
+    assert_allclose(np.cov(np.c_[noise[1:], noise[:-1]].T), np.eye(10), atol=0.02)
 
 
 def test_members_are_split_in_time_though_their_memory_asks_for_longer_blocks(monkeypatch):
