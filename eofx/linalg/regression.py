@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eofx.blocks.matrix import as_slice, over_rows, sum_of_squares, zero_gaps
+from eofx.blocks.matrix import as_slice, double, over_rows, sum_of_squares, zero_gaps
 from eofx.linalg.symmetric import symmetric_entries
 
 _ROWS_IN_CACHE = 256
@@ -149,7 +149,8 @@ def _fit_with_gaps(basis: np.ndarray, values: np.ndarray) -> np.ndarray:
         fitted = sums / np.maximum(counts, 1)
     else:
         inverse = _inverse(_normal_matrices(basis, present))
-        fitted = (inverse @ over_rows(basis.T, values).T[..., None])[..., 0].T
+        products = over_rows(basis.T.astype(double(values.dtype)), values)
+        fitted = (inverse @ products.T[..., None])[..., 0].T
     return np.where(counts >= basis.shape[1], fitted, np.nan)
 
 
