@@ -51,6 +51,7 @@ _REFITTING_SWEEPS = 4
 _INERTIA = 2  # sweeps, after which the momentum is a half
 _MOST_SWEEPS = 50  # for each ridge
 _LARGE = 4  # times the sample: such a matrix is worth the search for fewer sweeps
+_MOST_EXCESS = 0.25  # the share of a mode, beyond the usual, that scattered gaps hide in one row
 _SHORTCUTS = (1, 2)  # the most sweeps at each ridge
 _CLOSING_SWEEPS = 3  # and up to so many more at the last
 _SHORTCUT_LOSS = 0.05  # the share by which fewer sweeps may raise the squared error
@@ -124,7 +125,8 @@ def complete(
     problems = [small._replace(matrix=from_array(fold.values, matrix.work)) for fold in folds]
     without_modes = _without_modes(problems, folds)
     best = _lower_ridge(problems, folds, without_modes)
-    if matrix.n_rows * len(order.columns) > _LARGE * sample.values.size:
+    is_large = matrix.n_rows * len(order.columns) > _LARGE * sample.values.size
+    if is_large and _are_scattered(np.isnan(sample.values), small, best.states[0].estimate):
         best = _shortened(problems, folds, without_modes, best)
     error = None
     if without_modes.error:
@@ -216,6 +218,18 @@ def _lower_ridge(problems: list[_Problem], folds: list[Fold], start: _Rehearsal)
         if n_without_gain == _RIDGES_WITHOUT_GAIN:
             break
     return best
+
+
+def _are_scattered(gaps: np.ndarray, problem: _Problem, estimate: _Estimate) -> bool:
+    """Whether no row's gaps hide much more of a mode than gaps usually do.
+
+    A sweep leaves as much of a mode's error in a row as the gaps hide of it. So a wide hole needs
+    all the sweeps, though it may be too small a part of the hidden values to show in their error.
+    """
+    squares = np.abs(estimate.right[len(problem.fixed) :]) ** 2 * problem.weights
+    shares = squares / (squares.sum(axis=1, keepdims=True) + TINY)
+    hidden = gaps.astype(np.float32) @ shares.T.astype(np.float32)
+    return bool((hidden - hidden.mean(axis=0) <= _MOST_EXCESS).all())
 
 
 def _shortened(

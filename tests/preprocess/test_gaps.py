@@ -10,6 +10,7 @@ from scipy.ndimage import gaussian_filter
 
 import eofx
 from eofx.linalg import completion, holdout
+from eofx.linalg.regression import Regressors, regress_out
 
 
 def test_cells_that_are_always_missing_stay_missing():
@@ -189,6 +190,34 @@ def test_a_large_matrix_gets_few_sweeps(pressure, monkeypatch):
         errors.append(float((gappy.eof.fill_gaps() - pressure).std()))
     assert sweeps[1] < 0.75 * sweeps[0]
     assert errors[1] < 1.05 * errors[0]
+
+
+def test_a_wide_hole_among_scattered_gaps_gets_all_sweeps(shared, monkeypatch):
+    sst = eofx.open(shared / "sst/cobe2_sst_monthly_global_2deg_1950-2009.nc")[
+        240:, ::3, ::3
+    ].load()
+    step = xr.DataArray(np.arange(len(sst)), dims="time")
+    hole = (abs(step - 216) < 12) & (abs(sst.lat) < 27) & (abs(sst.lon - 216) < 36)
+    gappy = sst.where(~hole & (np.random.default_rng(0).random(sst.shape) > 0.1))
+    errors = []
+    for large in (np.inf, 0):
+        monkeypatch.setattr(completion, "_LARGE", large)
+        errors.append(float(((gappy.eof.fill_gaps() - sst) ** 2).where(hole).mean()))
+    assert errors[1] < 1.05 * errors[0]
+
+
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_harmonics_of_complex_values_with_gaps(dtype):
+    random = np.random.default_rng(0)
+    angle = np.arange(400) * 2 * np.pi / 365
+    basis = np.c_[np.ones(400), np.cos(angle), np.sin(angle)]
+    values = (random.normal(size=(400, 5, 2)) @ [1, 1j] + 3j * basis[:, 1:2]).astype(dtype)
+    values[random.random(values.shape) < 0.2] = np.nan
+    found = regress_out(Regressors.on(basis), values, np.empty_like(values))
+    for column, coefficients in zip(values.T, found.T, strict=True):
+        present = ~np.isnan(column)
+        expected = np.linalg.lstsq(basis[present], column[present])[0]
+        np.testing.assert_allclose(coefficients, expected, atol=1e-5)
 
 
 def test_what_the_mask_leaves_out_is_not_screened():
