@@ -23,6 +23,7 @@ from eofx.inference.fold_steps import FoldSteps
 from eofx.inference.raw_record import RawRecord
 from eofx.linalg.cross import triangular_factor
 from eofx.linalg.prediction import Components, uncorrelated_solver
+from eofx.linalg.regression import subtract_product
 from eofx.linalg.svd import GRAM_BYTES, descending_eigh, truncated_svd
 from eofx.preprocess.gaps import Coverage
 from eofx.preprocess.steps import PARAMETERS
@@ -147,8 +148,8 @@ class FoldView:
             train = scores[np.searchsorted(self.fold.train, fold.train)]
             test = scores[np.searchsorted(self.fold.train, fold.test)]
             baseline = self.record.baseline_solver(fold.train) @ train
-            train -= design[fold.train] @ baseline
-            test -= design[fold.test] @ baseline
+            subtract_product(train, design[fold.train], baseline)
+            subtract_product(test, design[fold.test], baseline)
             yield Pcs(fold, train, test, np.ones(scores.shape[1]))
 
     def on_grid(self, kernel: Callable[..., dict[str, np.ndarray]]) -> dict[str, np.ndarray]:

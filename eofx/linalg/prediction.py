@@ -27,6 +27,8 @@ class Components(NamedTuple):
 
     @property
     def scores(self) -> np.ndarray:
+        if (self.variances == 1).all():  # a whole field is too large to copy
+            return self.series
         return self.series * np.sqrt(self.variances)
 
     def first(self, count: int | None) -> Components:
