@@ -65,6 +65,9 @@ class Record:
         result.to_netcdf(path)
         path.unlink()
 
+    def saved(self, result):
+        result.save(self.folder / "saved.nc")
+
     def index(self, name, units="hPa"):
         return eofx.index(self.field.assign_attrs(units=units), name, **self.budget)
 
@@ -72,6 +75,8 @@ class Record:
 CALLS = {
     "fit": lambda r: r.modes,
     "fit, 50 modes": lambda r: r.field.eof.fit(50, **r.budget),
+    "fit, 50 modes, saved": lambda r: r.saved(r.field.eof.fit(50, **r.budget)),
+    "fit, all modes": lambda r: r.field.eof.fit(1.0, **r.budget),
     "fit, 90 % of the variance": lambda r: r.field.eof.fit(0.9, **r.budget),
     "fit, filtered": lambda r: r.field.eof.fit(lowpass="1 year", detrend=True, **r.budget),
     "fit, by member": lambda r: r.members.eof.fit(by="member", **r.budget),
@@ -99,6 +104,9 @@ CALLS = {
     "bootstrap": lambda r: r.modes.bootstrap(r.field, **FEW),
     "split_test": lambda r: r.modes.split_test(r.field, **FEW),
     "regression_map": lambda r: r.field.eof.regression_map(r.series, **r.budget),
+    "regression_map, 3 lags": lambda r: r.field.eof.regression_map(
+        r.series, lag=[0, 1, 2], **r.budget
+    ),
     "maps of modes": lambda r: r.modes.correlation_map(r.field, **r.budget),
     "composite": lambda r: r.field.eof.composite(r.series, **r.budget),
     "trend": lambda r: r.field.eof.trend(**r.budget),
@@ -115,10 +123,11 @@ CALLS = {
     "robust": lambda r: r.field.eof.robust(**r.budget),
     "low_frequency": lambda r: r.modes.low_frequency("5 years"),
     "evaluate": lambda r: r.modes.evaluate({"run": r.field}, **r.budget),
-    "cross_validate": lambda r: r.modes.cross_validate(r.field, r.series, block=8),
+    "cross_validate": lambda r: r.modes.cross_validate(r.field, r.series, block=2),
     "lim": lambda r: r.modes.lim().forecast(r.field, **r.budget),
     "lim, cross_validate": lambda r: r.modes.lim().cross_validate(r.field, block=8),
-    "regimes": lambda r: r.modes.regimes(4).composite(r.field, **r.budget),
+    "regimes": lambda r: r.modes.regimes(4).assign(r.field),
+    "regimes, composite": lambda r: r.modes.regimes(4).composite(r.field),
 }
 
 

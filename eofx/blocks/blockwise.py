@@ -11,13 +11,16 @@ from typing import Any
 import numpy as np
 
 from eofx.blocks.matrix import as_slice
-from eofx.blocks.workspace import counted, workspace
+from eofx.blocks.sources import cut
+from eofx.blocks.workspace import Size, counted, workspace
 
 Kernel = Callable[..., np.ndarray]
 
 _VALUES_IN_CACHE = 2**18  # made at a time in memory, so that temporaries stay in cache
 _FEWEST_ROWS = 64
-_CHUNK = "32MiB"
+_CHUNK = 32 * 2**20  # bytes
+_LEAST_CHUNK = 2 * 2**20
+_CHUNKS_PER_THREAD = 8  # that a budget must hold: as read, in the kernel, and waiting to be written
 
 
 def blockwise(
@@ -28,6 +31,7 @@ def blockwise(
     values: Any = None,
     lazy: bool = False,
     all_members: bool = False,
+    max_memory: Size = None,
 ) -> Any:
     """`kernel(block of values, *by_row, *by_column)`, each cut to a block of samples by cells.
 
@@ -48,11 +52,14 @@ def blockwise(
         return kernel(block, *rows, *columns).astype(dtype, copy=False).reshape(shape)
 
     if lazy or not (values is None or isinstance(values, np.ndarray)):
+        chunk_bytes = _chunk_bytes(max_memory)
         if all_members:
             whole = dict.fromkeys(range(len(samples) - 1), -1)
             others = dict.fromkeys(range(len(samples) - 1, values.ndim), "auto")
-            values = values.rechunk(whole | others, block_size_limit=_CHUNK)
-        return _lazily(apply, by_row, by_column, dtype, values)
+            values = values.rechunk(whole | others, block_size_limit=chunk_bytes)
+        elif values is not None and chunk_bytes < _CHUNK:
+            values = _with_fewer_steps(values, len(samples) - 1, chunk_bytes)
+        return _lazily(apply, by_row, by_column, dtype, values, chunk_bytes)
 
     out = np.empty(samples + space, dtype)
     height = min(max(_VALUES_IN_CACHE // math.prod(space), _FEWEST_ROWS), samples[-1])
@@ -121,12 +128,31 @@ def _on_columns(kernel: Kernel, dtype: np.dtype, *arrays: np.ndarray) -> np.ndar
     return result.astype(dtype, copy=False).reshape(-1, *arrays[0].shape[1:])
 
 
+def _chunk_bytes(max_memory: Size) -> int:
+    """A lazy result is computed later, on all of dask's threads, which then share the budget."""
+    if max_memory is None:
+        return _CHUNK
+    from eofx.blocks.process import dask_threads
+
+    with workspace(max_memory) as work:
+        share = work.budget() // (_CHUNKS_PER_THREAD * dask_threads())
+    return min(max(share, _LEAST_CHUNK), _CHUNK)
+
+
+def _with_fewer_steps(values: Any, axis: int, chunk_bytes: int) -> Any:
+    """A dask array with its chunks split along this axis, until they are about so large."""
+    step_bytes = math.prod(values.chunksize) * values.itemsize / values.chunksize[axis]
+    (steps,) = cut((values.chunks[axis],), int(chunk_bytes / step_bytes))
+    return values.rechunk({axis: steps})
+
+
 def _lazily(
     apply: Kernel,
     by_row: Sequence[np.ndarray],
     by_column: Sequence[np.ndarray],
     dtype: np.dtype,
     values: Any,
+    chunk_bytes: int,
 ) -> Any:
     import dask.array
 
@@ -135,7 +161,7 @@ def _lazily(
     axes = tuple(f"a{i}" for i in range(len(shape)))
     if values is None:
         one_member = (1,) * (k - 1) + ("auto",) * (len(shape) - k + 1)
-        chunks = dask.array.core.normalize_chunks(one_member, shape, _CHUNK, dtype)
+        chunks = dask.array.core.normalize_chunks(one_member, shape, chunk_bytes, dtype)
         arguments: list[Any] = [None, None]
     else:
         values = dask.array.asarray(values)

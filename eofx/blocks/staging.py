@@ -42,7 +42,7 @@ _EFFICIENT_WRITE = 2**15  # values that a chunk should give to each panel that i
 _LARGE_INPUT = 256 * 2**20  # bytes from which the caches of open files add up
 _COPIES_PER_THREAD = 8  # of a chunk, while it is decoded and dealt out
 _BUDGET_PER_THREAD = 12  # chunks: those copies, and a margin
-_USUAL_CHUNK = 16 * 2**20  # bytes; a small result does not show those of its sources
+_USUAL_CHUNK = 16 * 2**20  # bytes; the small chunks of a mean or a coarser grid hide their sources
 _PERCENT = 100
 _WITHOUT_THREADS = ("sync", "synchronous", "single-threaded", dask.get)  # dask's names for it
 
@@ -74,7 +74,7 @@ def compute(array: dask.array.Array, max_memory: Size) -> np.ndarray:
     if active_client([array]) is not None:
         return array.compute()
     with workspace(max_memory) as work, ExitStack() as reading:
-        scheduler = reading.enter_context(_local_scheduler(_USUAL_CHUNK, work))
+        scheduler = reading.enter_context(_local_scheduler([array], work))
         advance = reading.enter_context(progress("Reading", _PERCENT, work.started))
         return array.compute(scheduler=scheduler, callbacks=[_reporting_to(advance)])
 
@@ -136,8 +136,7 @@ def _store(arrays: list[dask.array.Array], layout: Layout, work: Workspace) -> L
         for array, blocks in zip(arrays, layout.blocks, strict=True):
             targets.append(_PanelWriter(array.shape, blocks, first_panel, storage, advance))
             first_panel += len(blocks)
-        chunk_bytes = int(max(math.prod(array.chunksize) * array.itemsize for array in arrays))
-        with _local_scheduler(chunk_bytes, work) as scheduler:
+        with _local_scheduler(arrays, work) as scheduler:
             dask.array.store(arrays, targets, lock=False, scheduler=scheduler)  # type: ignore[arg-type]
     readers: list[Callable[[], np.ndarray]] = [
         partial(storage.get, index) for index in range(len(layout.columns))
@@ -146,7 +145,9 @@ def _store(arrays: list[dask.array.Array], layout: Layout, work: Workspace) -> L
 
 
 @contextmanager
-def _local_scheduler(chunk_bytes: int, work: Workspace) -> Iterator[ThreadPoolExecutor | str]:
+def _local_scheduler(
+    arrays: list[dask.array.Array], work: Workspace
+) -> Iterator[ThreadPoolExecutor | str]:
     """Threads of this process, as no other can reach the storage, and as many as the budget allows.
 
     They are not dask's shared ones, which this very fit may be running on, and they have all ended
@@ -156,6 +157,8 @@ def _local_scheduler(chunk_bytes: int, work: Workspace) -> Iterator[ThreadPoolEx
         yield "synchronous"
         return
     n_threads = dask_threads()
+    largest = max(math.prod(array.chunksize) * array.itemsize for array in arrays)
+    chunk_bytes = max(int(largest), _USUAL_CHUNK)
     if not work.fits(_COPIES_PER_THREAD * chunk_bytes * n_threads):
         n_threads = max(work.budget() // (_BUDGET_PER_THREAD * chunk_bytes), 1)
     with ThreadPoolExecutor(n_threads, "eofx-reading") as pool:

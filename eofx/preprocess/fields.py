@@ -257,18 +257,19 @@ def over_field(
     def on_rows(values: Any, numbers: np.ndarray, *factors: np.ndarray) -> np.ndarray:
         return on_block(pipeline.take(numbers[:, 0])[0], (), values, *factors)
 
+    over_blocks = partial(blockwise, on_rows, max_memory=preprocessor.options.max_memory)
     numbers = np.arange(len(samples))[:, None]
     rows = [factor.reshape(*samples.shape, -1) for factor in (numbers, *by_row)]
     if not isinstance(source, Selection):
         dtype = preprocessor.dtype
-        return [blockwise(on_rows, rows, columns, dtype, lazy=lazy) for columns in by_variable]
+        return [over_blocks(rows, columns, dtype, lazy=lazy) for columns in by_variable]
     results = []
     for array, columns in zip(source.arrays(source.sampling.steps), by_variable, strict=True):
         dtype = working_dtype(array.dtype)
         if source.sampling.averages:
             array = average(array, source.sampling.counts, len(samples.dims) - 1)
         together = preprocessor.options.internal
-        results.append(blockwise(on_rows, rows, columns, dtype, array, all_members=together))
+        results.append(over_blocks(rows, columns, dtype, array, all_members=together))
     return results
 
 

@@ -302,6 +302,43 @@ def test_the_products_of_a_long_fold_are_refused_before_reading():
         pairs.cross_validate(unreadable(long), long[:, :1, :2], block=10, max_memory="10MB")
 
 
+@pytest.mark.parametrize("name", ["anomalies", "reconstruct"])
+def test_many_threads_share_the_budget_for_a_lazy_result(slp, name):
+    def result(da, **budget):
+        if name == "anomalies":
+            return da.eof.anomalies(**budget)
+        return da.eof.fit(2, **budget).reconstruct()
+
+    with dask.config.set(num_workers=16):
+        found = result(slp.chunk(), max_memory="300MB")
+    assert 16 * 8 * found.data.blocks[0, 0, 0].nbytes <= 300e6
+    np.testing.assert_allclose(found, result(slp), atol=1e-3)
+
+
+def test_small_chunks_may_come_from_large_ones_so_few_threads_read_them(small):
+    threads = set()
+
+    def read(block):
+        threads.add(threading.get_ident())
+        time.sleep(0.005)
+        return block
+
+    lazy = small.chunk(time=12)
+    lazy = lazy.copy(data=lazy.data.map_blocks(read, meta=small.values[:0]))
+    with dask.config.set(num_workers=16):
+        lazy.eof.fit(2, max_memory="600MB")
+    assert len(threads) <= 3
+
+
+def test_a_tight_budget_gives_the_modes_of_numpy_on_real_pressure(shared):
+    slp = eofx.open(shared / "reanalysis/ncep_slp_monthly_20N-90N_1948-2025.nc")[:240, :, ::2]
+    by_month = slp.values.astype(float).reshape(20, 12, -1)
+    anomalies = (by_month - by_month.mean(axis=0)).reshape(240, -1)
+    expected = np.linalg.eigvalsh(anomalies @ anomalies.T / 239)[::-1][:5]
+    found = slp.chunk(time=24).eof.fit(5, weights=None, max_memory="1MB")
+    np.testing.assert_allclose(found.eigenvalues, expected, rtol=1e-6)
+
+
 def test_data_go_to_the_scratch_file_if_other_needs_take_their_room():
     with workspace.workspace("1MB") as work:
         shapes = [(100, 500)]
