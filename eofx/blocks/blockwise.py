@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from eofx.blocks.matrix import as_slice
-from eofx.blocks.sources import cut
+from eofx.blocks.matrix import CELLS_AT_A_TIME, as_slice, strips
 from eofx.blocks.workspace import Size, counted, workspace
 
 Kernel = Callable[..., np.ndarray]
@@ -49,16 +48,23 @@ def blockwise(
         if block is not None:
             block = block.reshape(len(rows[0]), -1)
         shape = factors[0].shape[:-1] + factors[n_by_row].shape[1:]
-        return kernel(block, *rows, *columns).astype(dtype, copy=False).reshape(shape)
+        n_cells = columns[0].shape[1]
+        if n_cells <= CELLS_AT_A_TIME:
+            return kernel(block, *rows, *columns).astype(dtype, copy=False).reshape(shape)
+
+        # A kernel's copies of a wide grid's climatology would take far more than a few steps do.
+        result = np.empty((len(rows[0]), n_cells), dtype)
+        for cells in strips(n_cells, CELLS_AT_A_TIME):
+            own = None if block is None else block[:, cells]
+            result[:, cells] = kernel(own, *rows, *(factor[:, cells] for factor in columns))
+        return result.reshape(shape)
 
     if lazy or not (values is None or isinstance(values, np.ndarray)):
-        chunk_bytes = _chunk_bytes(max_memory)
+        chunk_bytes = lazy_chunk_bytes(max_memory)
         if all_members:
             whole = dict.fromkeys(range(len(samples) - 1), -1)
             others = dict.fromkeys(range(len(samples) - 1, values.ndim), "auto")
             values = values.rechunk(whole | others, block_size_limit=chunk_bytes)
-        elif values is not None and chunk_bytes < _CHUNK:
-            values = _with_fewer_steps(values, len(samples) - 1, chunk_bytes)
         return _lazily(apply, by_row, by_column, dtype, values, chunk_bytes)
 
     out = np.empty(samples + space, dtype)
@@ -128,7 +134,7 @@ def _on_columns(kernel: Kernel, dtype: np.dtype, *arrays: np.ndarray) -> np.ndar
     return result.astype(dtype, copy=False).reshape(-1, *arrays[0].shape[1:])
 
 
-def _chunk_bytes(max_memory: Size) -> int:
+def lazy_chunk_bytes(max_memory: Size) -> int:
     """A lazy result is computed later, on all of dask's threads, which then share the budget."""
     if max_memory is None:
         return _CHUNK
@@ -137,13 +143,6 @@ def _chunk_bytes(max_memory: Size) -> int:
     with workspace(max_memory) as work:
         share = work.budget() // (_CHUNKS_PER_THREAD * dask_threads())
     return min(max(share, _LEAST_CHUNK), _CHUNK)
-
-
-def _with_fewer_steps(values: Any, axis: int, chunk_bytes: int) -> Any:
-    """A dask array with its chunks split along this axis, until they are about so large."""
-    step_bytes = math.prod(values.chunksize) * values.itemsize / values.chunksize[axis]
-    (steps,) = cut((values.chunks[axis],), int(chunk_bytes / step_bytes))
-    return values.rechunk({axis: steps})
 
 
 def _lazily(

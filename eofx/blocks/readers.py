@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -11,6 +12,8 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+
+from eofx.blocks.sources import cut
 
 
 class SelectiveReader(ABC):
@@ -81,6 +84,19 @@ def narrowed(array: Any, picks: list[np.ndarray]) -> tuple[Any, list[np.ndarray]
     if reader is None:
         return array, picks
     return reader.select(picks), [np.arange(len(index)) for index in picks]
+
+
+def with_shorter_chunks(array: Any, chunk_bytes: int) -> Any:
+    """The array of a reader, split along its first axis. Any other would read its chunks whole."""
+    import dask.array
+
+    reader = reader_of(array)
+    if reader is None:
+        return array
+    step_bytes = math.prod(array.chunksize[1:]) * array.itemsize
+    (steps,) = cut(array.chunks[:1], chunk_bytes // step_bytes)
+    meta = np.empty((0,) * array.ndim, array.dtype)
+    return dask.array.from_array(reader, (steps, *array.chunks[1:]), name=False, meta=meta)
 
 
 def deferred(array: Any, key: tuple[slice, ...]) -> Callable[[], np.ndarray]:

@@ -85,19 +85,25 @@ def source_of(
     dims: Sequence[Hashable],
     n_sample_axes: int,
     picks: dict[Hashable, np.ndarray],
+    chunk_bytes: int | None = None,
 ) -> Source:
-    """The field's numbers with their axes in the order `dims`, not yet read or copied."""
-    values = array_of(field.variable)
+    """The field's numbers with their axes in the order `dims`, not yet read or copied.
+
+    Files are read `chunk_bytes` at a time, unless their chunks are the user's choice.
+    """
+    values = array_of(field.variable, chunk_bytes)
     indices = [picks.get(dim, np.arange(size)) for dim, size in field.sizes.items()]
     if not isinstance(values, np.ndarray):
-        from eofx.blocks.readers import narrowed
+        from eofx.blocks.readers import narrowed, with_shorter_chunks
 
         values, indices = narrowed(values, indices)
+        if chunk_bytes and chunk_bytes < _SMALL:
+            values = with_shorter_chunks(values, chunk_bytes)
     axes = [field.dims.index(dim) for dim in dims]
     return Source(values.transpose(axes), tuple(indices[axis] for axis in axes), n_sample_axes)
 
 
-def array_of(variable: xr.Variable) -> Any:
+def array_of(variable: xr.Variable, chunk_bytes: int | None = None) -> Any:
     """A NumPy array, or a dask array for what is lazy already or too large to read at once."""
     if variable.chunks is not None:
         return variable.data
@@ -108,7 +114,7 @@ def array_of(variable: xr.Variable) -> Any:
             return variable.data
     from eofx.blocks.readers import chunked
 
-    return chunked(variable, _SMALL).data
+    return chunked(variable, chunk_bytes or _SMALL).data
 
 
 def computed(values: Any, max_memory: Size) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 import xarray as xr
 
-from eofx.blocks.blockwise import blockwise, blockwise_with_overlap
+from eofx.blocks.blockwise import blockwise, blockwise_with_overlap, lazy_chunk_bytes
 from eofx.blocks.sources import working_dtype
 from eofx.blocks.workspace import Workspace, workspace
 from eofx.coords.labels import average, only
@@ -263,8 +263,9 @@ def over_field(
     if not isinstance(source, Selection):
         dtype = preprocessor.dtype
         return [over_blocks(rows, columns, dtype, lazy=lazy) for columns in by_variable]
+    raws = source.arrays(source.sampling.steps, lazy_chunk_bytes(source.options.max_memory))
     results = []
-    for array, columns in zip(source.arrays(source.sampling.steps), by_variable, strict=True):
+    for array, columns in zip(raws, by_variable, strict=True):
         dtype = working_dtype(array.dtype)
         if source.sampling.averages:
             array = average(array, source.sampling.counts, len(samples.dims) - 1)

@@ -129,11 +129,17 @@ class Selection:
         sampling = Sampling(places[self.sampling.steps], self.sampling.counts)
         return Rows(Sampling.of(order), self.steps.take(order), sampling, self.samples)
 
-    def sources(self, steps: np.ndarray) -> list[Source]:
+    def sources(self, steps: np.ndarray, chunk_bytes: int | None = None) -> list[Source]:
         """Each variable at these steps, with the sample dimensions first."""
         dims = self.samples.dims
         return [
-            source_of(own.field, (*dims, *grid.dims), len(dims), {**own.picks, dims[-1]: steps})
+            source_of(
+                own.field,
+                (*dims, *grid.dims),
+                len(dims),
+                {**own.picks, dims[-1]: steps},
+                chunk_bytes,
+            )
             for own, grid in zip(self.variables, self.space.grids, strict=True)
         ]
 
@@ -148,9 +154,9 @@ class Selection:
             return recoded(matrix, self.space, self._recodings)
         return matrix
 
-    def arrays(self, steps: np.ndarray) -> list[Any]:
+    def arrays(self, steps: np.ndarray, chunk_bytes: int | None = None) -> list[Any]:
         """The raw values at these steps, as a NumPy or a dask array for each variable."""
-        arrays = [source.picked() for source in self.sources(steps)]
+        arrays = [source.picked() for source in self.sources(steps, chunk_bytes)]
         if self._needs_recoding:
             return [own.applied(array) for own, array in zip(self._recodings, arrays, strict=True)]
         return arrays

@@ -18,7 +18,7 @@ from oracle import field
 
 import eofx
 from eofx.accessor import FUNCTIONS
-from eofx.blocks import workspace
+from eofx.blocks import blockwise, workspace
 from eofx.blocks.scratch import InScratch
 from eofx.cli import main
 from eofx.inference import isotropic
@@ -303,16 +303,25 @@ def test_the_products_of_a_long_fold_are_refused_before_reading():
 
 
 @pytest.mark.parametrize("name", ["anomalies", "reconstruct"])
-def test_many_threads_share_the_budget_for_a_lazy_result(slp, name):
+def test_many_threads_share_the_budget_for_a_lazy_result(slp, name, tmp_path):
     def result(da, **budget):
         if name == "anomalies":
             return da.eof.anomalies(**budget)
         return da.eof.fit(2, **budget).reconstruct()
 
+    slp.rename("slp").to_netcdf(tmp_path / "slp.nc")
     with dask.config.set(num_workers=16):
-        found = result(slp.chunk(), max_memory="300MB")
-    assert 16 * 8 * found.data.blocks[0, 0, 0].nbytes <= 300e6
+        found = result(eofx.open(tmp_path / "slp.nc"), max_memory="300MB")
+    assert 16 * 8 * found.data.blocks[0, 0, 0].nbytes <= 1.02 * 300e6  # chunks have whole steps
     np.testing.assert_allclose(found, result(slp), atol=1e-3)
+
+
+def test_a_lazy_result_is_the_same_in_strips_of_cells(small, monkeypatch):
+    gappy = small.where(np.random.default_rng(0).random(small.shape) > 0.05)
+    options = {"detrend": True, "standardize": True}
+    expected = gappy.eof.matrix(**options)
+    monkeypatch.setattr(blockwise, "CELLS_AT_A_TIME", 7)
+    xr.testing.assert_allclose(gappy.chunk(time=60).eof.matrix(**options), expected, atol=1e-6)
 
 
 def test_small_chunks_may_come_from_large_ones_so_few_threads_read_them(small):
