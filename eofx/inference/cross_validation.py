@@ -97,7 +97,8 @@ def of_pairs(
 
     Args:
         left, right: The raw fields that were analysed.
-        leave_out: Hold out a window of so many years, centred on each year in turn. By default 5.
+        leave_out: Hold out a window of so many years, centred on each year in turn. By default 5,
+            and in a record of over 100 years, 100 runs of years with two more on each side.
         block: Instead, hold out consecutive blocks of so many years, and predict all of each.
         choose: Choose the numbers of modes and PCs, up to those of the analysis, by another
             cross-validation within each fold's training years.
@@ -204,6 +205,11 @@ def of_modes(
 def _target_selection(first: Selection, target: Field, lag: int, own: Preprocessing) -> Selection:
     members = first.samples.dims[:-1]
     arguments = {name: getattr(first.options, name) for name in _INHERITED}
+    if lacking := [dim for dim in members if dim not in target.dims]:
+        raise InputError(
+            f"The fit pools members along {lacking[0]!r}, which the target lacks. Give each member "
+            f"its own target, or fit their mean, field.mean({lacking[0]!r})."
+        )
     if members:
         arguments["dim"] = first.samples.dims
     if first.options.internal:

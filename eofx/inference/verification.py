@@ -151,7 +151,7 @@ def facts_of(scheme: Scheme, target: RawRecord, n_folds: int) -> dict[str, str]:
     samples = target.samples
     facts = {
         "samples": summary.counted(len(samples), "sample"),
-        "held out": f"{scheme.describe(samples)}: {n_folds} folds",
+        "held out": f"{scheme.describe(samples, n_folds)}: {n_folds} folds",
     }
     if samples.timeline is not None:
         facts["samples"] = f"{len(samples)}, {samples.timeline.summary()}"

@@ -218,7 +218,8 @@ class LinearInverseModel:
             leads: As in `forecast`.
             target: Raw values to score in place of the field, such as its `area_mean` over a box.
                 Each fold regresses their anomalies on the PCs of the same step.
-            leave_out: Hold out a window of so many years, centred on each in turn. By default 5.
+            leave_out: Hold out a window of so many years, centred on each in turn. By default 5,
+                and in a record of over 100 years, 100 runs of years with two more on each side.
             block: Instead, hold out consecutive blocks of so many years, and predict all of each.
             max_memory: As in `fit`. By default that of the fit.
 

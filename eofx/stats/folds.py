@@ -16,6 +16,7 @@ from eofx.errors import InputError
 
 N_BLOCKS = 5  # for choices and errors within a fold
 FEWEST_YEARS = 5  # to train on: each block needs one
+MOST_WINDOWS = 100  # by default: each is a fit, so the time would grow as the record squared
 
 
 class Fold(NamedTuple):
@@ -36,6 +37,7 @@ class Scheme(NamedTuple):
 
     length: int
     is_window: bool
+    most_windows: int | None = None  # a record with more years has a run of them in each
 
     @classmethod
     def of(cls, leave_out: int | None, block: int | None) -> Scheme:
@@ -44,7 +46,9 @@ class Scheme(NamedTuple):
             if leave_out is not None:
                 raise InputError("leave_out= and block= are two ways to hold years out. Give one.")
             return cls(validation.count("block", block), is_window=False)
-        length = 5 if leave_out is None else validation.count("leave_out", leave_out)
+        if leave_out is None:
+            return cls(5, is_window=True, most_windows=MOST_WINDOWS)
+        length = validation.count("leave_out", leave_out)
         if length % 2 == 0:
             raise InputError(
                 f"leave_out={length} has no middle year to predict. Give an odd number, or hold "
@@ -63,12 +67,15 @@ class Scheme(NamedTuple):
                 "record."
             )
         if self.is_window:
-            return _windows(years, rows, self.length)
+            n_folds = min(n_years, self.most_windows or n_years)
+            return _windows(years, rows, self.length // 2, n_folds)
         since_first = years[rows] - years[rows].min()
         return _by_number(since_first // self.length, rows)
 
-    def describe(self, samples: Samples) -> str:
+    def describe(self, samples: Samples, n_folds: int) -> str:
         unit = "step" if samples.timeline is None else "year"
+        if n_folds == self.most_windows:
+            return f"runs of {unit}s in turn, with {self.length // 2} more on each side"
         if self.length == 1:
             return f"each {unit} in turn"
         if self.is_window:
@@ -100,13 +107,13 @@ def without_overlap(fold: Fold, target: Samples, other: Samples) -> Fold:
     return Fold(fold.train[~overlaps], fold.test, held_out)
 
 
-def _windows(years: np.ndarray, rows: np.ndarray, length: int) -> list[Fold]:
+def _windows(years: np.ndarray, rows: np.ndarray, margin: int, n_folds: int) -> list[Fold]:
     """Windows wrap round the ends, as in CPT, so that every fold trains on equally many years."""
     distinct, rank = np.unique(years[rows], return_inverse=True)
     folds = []
-    for middle in range(len(distinct)):
-        in_window = (rank - middle + length // 2) % len(distinct) < length
-        folds.append(Fold(rows[~in_window], rows[rank == middle], rows[in_window]))
+    for run in np.array_split(np.arange(len(distinct)), n_folds):
+        in_window = (rank - run[0] + margin) % len(distinct) < len(run) + 2 * margin
+        folds.append(Fold(rows[~in_window], rows[np.isin(rank, run)], rows[in_window]))
     return folds
 
 

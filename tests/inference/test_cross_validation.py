@@ -349,3 +349,12 @@ def test_filtered_summers_lose_one_mean_and_not_twelve(months):
     n_samples = cca(LEFT, RIGHT, **options).left.pcs.dropna("time").sizes["time"]
     with pytest.raises(eofx.InputError, match=f"with {n_samples - 1} degrees of freedom"):
         cca(LEFT, RIGHT, n_pcs=9, **options)
+
+
+def test_pooled_members_need_a_target_for_each():
+    pooled = members(LEFT)
+    modes = eofx.fit(pooled, 3, dim=("member", "time"))
+    with pytest.raises(eofx.InputError, match=r"the target lacks.*field\.mean\('member'\)"):
+        modes.cross_validate(pooled, RIGHT, block=9)
+    mean = pooled.mean("member")
+    assert eofx.fit(mean, 3).cross_validate(mean, RIGHT, block=9).correlation.mean() > 0.1

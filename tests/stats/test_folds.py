@@ -19,6 +19,17 @@ def test_windows_wrap_round_the_ends_and_predict_each_year_once():
     assert {len(fold.train) for fold in found} == {7}
 
 
+def test_centuries_get_a_hundred_windows_unless_each_year_is_asked_for():
+    rows = np.arange(250)
+    found = folds.Scheme.of(None, None).folds(rows, rows)
+    assert len(found) == 100
+    assert np.concatenate([fold.test for fold in found]).tolist() == rows.tolist()
+    assert found[0].held_out.tolist() == [0, 1, 2, 3, 4, 248, 249]
+    for fold in found:
+        assert np.abs(fold.train[:, None] - fold.test).min() == 3
+    assert len(folds.Scheme.of(5, None).folds(rows, rows)) == 250
+
+
 def test_blocks_count_calendar_years_across_a_gap():
     rows = np.r_[0:8, 12:25]
     found = folds.Scheme.of(None, 10).folds(1950 + np.arange(25), rows)
