@@ -22,6 +22,7 @@ from eofx.linalg.svd import truncated_svd
 from eofx.linalg.symmetric import gram_factor, power
 from eofx.preprocess.preprocessor import Pipeline
 from eofx.preprocess.steps import Baseline, Scale
+from eofx.results.decomposition import Decomposition
 
 _SPARE_MODES = 3  # beyond those kept, with which the last ones may change places
 _SPARE_VECTORS = 11  # beyond those again, which speed up the solver
@@ -34,7 +35,9 @@ _COPIES_OF_LOADINGS = 3
 _BYTES_PER_PRODUCT = 64  # of two samples, while all their eigenvectors are found
 _BYTES_PER_SIGN = 16  # of the budget, for each of those that make mixtures at a time
 _MIXTURE_SIZE = 0.1  # of the variance of the last mode fitted
-_MOST_BIAS = 0.3  # in the likeness of two halves' patterns, in units of one over their samples
+_MOST_BIAS = 0.1  # of the scatter in the likeness of two halves' patterns
+_LEAST_SCATTER = 3  # of that likeness, times the samples
+_GRAM_ROWS_PER_FIT = 1000  # beyond so many, a Gram matrix costs more than Lanczos on all cells
 
 
 class Cells(NamedTuple):
@@ -136,7 +139,7 @@ def pieces_of(record: Record, rescaled: bool, fine: bool) -> list[Piece] | None:
         sketch = _sketch(record, weights, rescaled, fine) if can_sketch else None
         if sketch is not None:
             pieces.append(sketch)
-        elif rescaled and len(counted) >= min(n_rows, _WORTH_SKETCHING):
+        elif _needs_all_cells(n_rows, len(counted), rescaled):
             return None
         elif len(counted) >= n_rows:
             if not work.fits(_BYTES_PER_PRODUCT * n_rows**2):
@@ -148,6 +151,13 @@ def pieces_of(record: Record, rescaled: bool, fine: bool) -> list[Piece] | None:
                 return None
             pieces.append(Piece(record.columns(counted), np.sqrt(weights[counted])))
     return pieces
+
+
+def _needs_all_cells(n_rows: int, n_cells: int, rescaled: bool) -> bool:
+    """Whether, without a sketch, no exact space is narrow enough to be quicker."""
+    if rescaled:
+        return n_cells >= min(n_rows, _WORTH_SKETCHING)
+    return min(n_rows, n_cells) ** 2 > _GRAM_ROWS_PER_FIT * n_cells
 
 
 def scale_groups(steps: Pipeline) -> Regressors | None:
@@ -180,7 +190,7 @@ def _sketch(record: Record, weights: np.ndarray, rescaled: bool, fine: bool) -> 
     loadings = _loadings(products, squares, weights > 0) if rescaled else np.empty(0)
     del products
     rest = max(total - squares.sum(), 0)
-    n_mixtures = _n_mixtures(rest / (fit.variances.min() * fit.divisor), fine)
+    n_mixtures = _n_mixtures(fit, rest / fit.divisor, fine)
     width = n_leading + n_mixtures
     n_bytes = _BYTES_PER_VALUE * matrix.n_rows * width + _COPIES_OF_LOADINGS * loadings.nbytes
     if width > widest or not matrix.work.fits(n_bytes):
@@ -198,12 +208,20 @@ def _sketch(record: Record, weights: np.ndarray, rescaled: bool, fine: bool) -> 
     return Piece(columns, cells=cells._replace(weights=cells.weights * variances))
 
 
-def _n_mixtures(rest: float, fine: bool) -> int:
-    """For modes that together have `rest` times the variance of the last one fitted."""
-    count = max(rest / _MIXTURE_SIZE, _FEWEST_MIXTURES)
-    if fine:  # few strong mixtures disturb a pattern more than many weak modes do
-        count = max(count, rest**2 / _MOST_BIAS)
-    return int(count)
+def _n_mixtures(fit: Decomposition, rest: float, fine: bool) -> int:
+    """For the modes beyond the leading ones, which together have the variance `rest`."""
+    variances = fit.variances
+    count = max(rest / (_MIXTURE_SIZE * variances.min()), _FEWEST_MIXTURES)
+    if not fine:
+        return int(count)
+    # Few strong mixtures turn a pattern further than many weak modes do. That bias must be small
+    # beside the scatter that the mode's neighbours cause (North et al. 1982).
+    others = np.r_[variances, fit.next_variance]
+    gaps = np.abs(variances[:, None] - others).clip(1e-6 * variances[:, None])
+    mixing = variances[:, None] * others / gaps**2
+    np.fill_diagonal(mixing, 0)
+    scatter = np.linalg.norm(mixing, axis=1).clip(_LEAST_SCATTER)
+    return int(max(count, np.max((rest / variances) ** 2 / (_MOST_BIAS * scatter))))
 
 
 def _loadings(products: np.ndarray, squares: np.ndarray, cells: np.ndarray) -> np.ndarray:

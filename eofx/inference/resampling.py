@@ -106,7 +106,7 @@ class Refitter:
     def reduced(cls, record: Record, rescaled: bool = False, fine: bool = False) -> Refitter:
         """The options are those of `pieces_of`."""
         pieces = reduced_space.pieces_of(record, rescaled, fine)
-        if rescaled and pieces is None:
+        if pieces is None:
             return cls(record, guess=reduced_space.guess_of(record))
         return cls(record, pieces)
 
