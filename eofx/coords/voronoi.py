@@ -18,7 +18,7 @@ from eofx.errors import InputError, argument
 
 _SAME_POINT = 2e-6  # radians, about 13 m
 _FEWEST_CELLS = 8
-_NEIGHBOURS = (12, 24, 64)  # tried in turn, until no farther point can cut a cell
+_NEIGHBOURS = (9, 16, 64)  # tried in turn, until no farther point can cut a cell
 _PAIRS_AT_A_TIME = 50_000
 _FARTHEST = 1e6  # stands for the end of a side that nothing cuts
 # How far a cell's corners reach, in units of the distance to its fifth neighbour.
