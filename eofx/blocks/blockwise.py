@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from eofx.blocks.matrix import CELLS_AT_A_TIME, as_slice, strips
+from eofx.blocks.sources import cut
 from eofx.blocks.workspace import Size, counted, workspace
 
 Kernel = Callable[..., np.ndarray]
@@ -161,6 +162,9 @@ def _lazily(
     if values is None:
         one_member = (1,) * (k - 1) + ("auto",) * (len(shape) - k + 1)
         chunks = dask.array.core.normalize_chunks(one_member, shape, chunk_bytes, dtype)
+        if chunk_bytes < _CHUNK:  # small tiles would take a file's writer many short strides
+            whole = (*chunks[: k - 1], *((size,) for size in shape[k - 1 :]))
+            chunks = cut(whole, chunk_bytes // dtype.itemsize)
         arguments: list[Any] = [None, None]
     else:
         values = dask.array.asarray(values)
@@ -173,7 +177,13 @@ def _lazily(
         array = dask.array.from_array(factor, (-1, *chunks[k:]), name=False)
         arguments += [array, (f"c{i}", *axes[k:])]
     meta = np.empty((0,) * len(shape), dtype)
-    return dask.array.blockwise(apply, axes, *arguments, concatenate=True, meta=meta, name=_name())
+    on_lists = partial(_on_lists, apply)
+    return dask.array.blockwise(on_lists, axes, *arguments, meta=meta, name=_name())
+
+
+def _on_lists(apply: Kernel, block: np.ndarray | None, *factors: list[np.ndarray]) -> np.ndarray:
+    """Each factor comes as a list of one piece. Dask's `concatenate` would copy it in each task."""
+    return apply(block, *(pieces[0] for pieces in factors))
 
 
 def _lazily_with_overlap(
