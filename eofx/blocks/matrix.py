@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from eofx.blocks.workspace import Storage, Workspace, blas, progress
+from eofx.blocks.workspace import Storage, Workspace, blas, large_tasks, progress
 
 TINY = 1e-300  # stands in for 0 as a divisor
 CELLS_AT_A_TIME = 2**14  # of a stack of maps, so that its temporaries stay small on any grid
@@ -160,6 +160,7 @@ def add(total: Any, term: Any) -> Any:
 
 # Products and copies of the whole matrix. `dtype` is the precision of a product within a panel.
 
+_GRAMS_PER_TASK = 4  # a sum, its next term, and those that wait to be added up
 _GRAM_STRIP = 1024  # columns that are weighted at a time
 _GRAM_BLOCK = 256  # columns that are multiplied with all others at a time
 _GRAM_BLOCK_VALUES = 2**22  # and the most values in them
@@ -193,7 +194,8 @@ def gram(matrix: Matrix, weights: np.ndarray, dtype: np.dtype | None = None) -> 
     def kernel(panel: np.ndarray, roots: np.ndarray) -> PanelResult:
         return PanelResult(panel_gram(panel, roots, precision))
 
-    return sweep(matrix, kernel, np.sqrt(weights)).total
+    with large_tasks(_GRAMS_PER_TASK * matrix.n_rows**2 * np.dtype(precision).itemsize):
+        return sweep(matrix, kernel, np.sqrt(weights)).total
 
 
 def panel_gram(panel: np.ndarray, roots: np.ndarray, dtype: np.dtype) -> np.ndarray:

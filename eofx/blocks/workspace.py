@@ -37,6 +37,7 @@ _FEW_MAPS = 128 * 2**20  # bytes: less than the interpreter takes, and so never 
 _LEAST_BUDGET = 1000  # bytes; a smaller number was surely meant in other units
 
 _N_RESULTS = ContextVar("n_results", default=1)
+_TASK_BYTES = ContextVar("task_bytes", default=0)
 
 
 class MemoryBudgetError(InputError, MemoryError):
@@ -124,6 +125,7 @@ class Workspace:
 
         Tasks that take `task_bytes` each run only as many at once as fit.
         """
+        task_bytes = max(task_bytes, _TASK_BYTES.get())
         most_tasks = _AHEAD * self.n_threads + 1
         if not self.fits(self.n_threads * task_bytes):
             most_tasks = int(_HELD_SHARE * self.budget() // task_bytes)
@@ -180,6 +182,16 @@ def gathering(n_results: int) -> Iterator[None]:
         yield
     finally:
         _N_RESULTS.reset(token)
+
+
+@contextmanager
+def large_tasks(task_bytes: int) -> Iterator[None]:
+    """For a sweep whose kernel takes so much, however narrow its panel: see `Workspace.map`."""
+    token = _TASK_BYTES.set(task_bytes)
+    try:
+        yield
+    finally:
+        _TASK_BYTES.reset(token)
 
 
 # Threads.

@@ -22,7 +22,7 @@ from eofx.blocks.matrix import (
     strips,
     sweep,
 )
-from eofx.blocks.workspace import workspace
+from eofx.blocks.workspace import large_tasks, workspace
 from eofx.coords.labels import Samples, Space
 from eofx.errors import InputError, argument
 from eofx.linalg.regression import squares_and_gaps
@@ -87,13 +87,18 @@ class NewData:
         with workspace(self.options.max_memory) as work:
             guarded = kernel
             watch = None
+            task_bytes = 0
             if not work.fits(work.need_of_maps(gap_bytes)):
                 refusal = work.refusal(work.need_of_maps(gap_bytes), _OVERLAPS)
                 guarded = partial(_unless_gaps, refusal, kernel)
                 if self.prepared.rows.sampling is None:  # else not every step is used
                     watch = Watch(self.domain.weights.used, partial(_refuse_gaps, refusal))
+            elif work.max_memory is not None:
+                task_bytes = gap_bytes // 2  # each panel has as many overlaps as their sum
             raw = selection.read(self.prepared.rows, work, watch)
-            found = self._sweep(raw, self.prepared.steps(raw), guarded, by_cell)
+            steps = self.prepared.steps(raw)
+            with large_tasks(task_bytes):
+                found = self._sweep(raw, steps, guarded, by_cell)
         total, n_present, distances = found.total
         self._check_covers_domain(found.by_column["samples"], int(np.sum(n_present > 0)))
         variance = self.domain.variance

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 import tracemalloc
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -19,7 +19,9 @@ from oracle import field
 import eofx
 from eofx.accessor import FUNCTIONS
 from eofx.blocks import blockwise, workspace
+from eofx.blocks.matrix import gram
 from eofx.blocks.scratch import InScratch
+from eofx.blocks.sources import from_array
 from eofx.cli import main
 from eofx.inference import isotropic
 from eofx.linalg import completion, holdout, rotation
@@ -346,6 +348,15 @@ def test_a_tight_budget_gives_the_modes_of_numpy_on_real_pressure(shared):
     expected = np.linalg.eigvalsh(anomalies @ anomalies.T / 239)[::-1][:5]
     found = slp.chunk(time=24).eof.fit(5, weights=None, max_memory="1MB")
     np.testing.assert_allclose(found.eigenvalues, expected, rtol=1e-6)
+
+
+def test_many_threads_form_a_gram_matrix_within_the_budget():
+    values = np.random.default_rng(0).normal(size=(200, 2000))
+    with workspace.workspace("3MB") as work, ThreadPoolExecutor(16) as pool:
+        matrix = from_array(values, replace(work, pool=pool, n_threads=16))
+        peak, found = peak_of(lambda: gram(matrix, np.ones(2000)))
+    assert peak < 3e6
+    np.testing.assert_allclose(found, values @ values.T, atol=1e-9)
 
 
 def test_data_go_to_the_scratch_file_if_other_needs_take_their_room():
