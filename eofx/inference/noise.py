@@ -242,10 +242,11 @@ def _ar1_coefficients(
     found = lag_one(centred, contiguous).reshape(len(grid), n_trials)
 
     expected = found.mean(axis=1)
-    if not record.mixing.steps and not slow.share:
-        # Zero on average in AR(1) noise, and most of each estimate's chance error.
+    if not record.mixing.steps:
+        # Zero on average, and most of each estimate's chance error.
         later = np.flatnonzero(contiguous)
-        chance = np.mean(noise[later - 1] * (noise[later] - truth * noise[later - 1]), axis=0)
+        memory = (1 - slow.share) * truth + slow.share * slow.coefficient
+        chance = np.mean(noise[later - 1] * (noise[later] - memory * noise[later - 1]), axis=0)
         expected -= chance.reshape(found.shape).mean(axis=1)
     return matching_coefficients(observed, weights, expected, found.var(axis=1, ddof=1))
 
