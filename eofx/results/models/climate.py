@@ -62,8 +62,10 @@ def shared_climate(data: DataMatrix, svd: Svd, observed: Observed) -> Climate:
     loadings = observed.weighted(svd.products) / data.divisor**0.5
     along = loadings @ known.T
     beside = np.linalg.svd(along)[0][:, n_known:]
-    rotation, further_sizes, further = np.linalg.svd(beside.T @ loadings, full_matrices=False)
-    left_in_run = max(mean_variance(data) - np.sum(loadings**2), 0) + np.sum(further_sizes**2)
+    beyond_eofs = max(mean_variance(data) - np.sum(loadings**2), 0)
+    loadings = beside.T @ loadings  # in their place, as the SVD makes several more copies
+    rotation, further_sizes, further = np.linalg.svd(loadings, full_matrices=False)
+    left_in_run = beyond_eofs + np.sum(further_sizes**2)
 
     run = RecordSize.of(data, svd.u[data.valid] @ np.hstack([along, beside @ rotation]))
     observations = RecordSize.of(fit, fit.series[fit.valid] @ (observed.loadings @ known.T))
