@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import gc
 import io
 import os
 from collections.abc import Iterator, Mapping
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from eofx.results.evaluation import Evaluation
 
 _DEFAULT_MODES = 3
+_MANY_CELLS = 100_000
 _DOTS_PER_INCH = 180
 _HEADINGS: dict[figures.Method, str] = {
     "common basis": "In the common basis",
@@ -96,6 +98,8 @@ def _modes(scores: Evaluation, numbers: list[int]) -> Iterator[_Mode]:
             parts = []
             for method in _HEADINGS:
                 parts.append(_part(scores, number, method, levels))
+                if scores.observed.size > _MANY_CELLS * scores.observed.sizes["mode"]:
+                    gc.collect()  # closed figures are cycles, and their contours would pile up
                 advance()
             fraction = scores.observed["variance_fraction"].sel(mode=number).item()
             yield _Mode(
