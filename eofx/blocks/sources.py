@@ -26,8 +26,9 @@ PANEL_BYTES = 8 * 2**20  # stays in the last-level cache between the steps of a 
 
 _SMALL = 32 * 2**20  # bytes of a variable on disk that are read in one piece
 _EFFICIENT_WIDTH = 256  # columns; BLAS slows down below this
-_ROOMY_WIDTH = 2048  # columns, from which the work for each panel and each row no longer shows
-_ROOMY_PANELS = 4  # for each thread, at least: the copies that a kernel makes grow with the panel
+_ROOMY_WIDTH = 4096  # columns, from which the work for each panel and each row no longer shows
+_ROOMY_BYTES = 64 * 2**20  # at most, since the copies that a kernel makes grow with the panel
+_ROOMY_PANELS = 4  # for each thread, at least, for the same reason
 _LEAST_WIDTH = 16  # columns, however long the record and small the budget
 _LARGEST_PANEL = 128 * 2**20  # bytes
 _PANELS_PER_THREAD = 16  # that the budget must hold: a kernel makes several copies, some wider
@@ -292,7 +293,8 @@ def panel_width(sources: Sequence[Source], work: Workspace, panel_bytes: int) ->
     most_bytes = _LARGEST_PANEL
     if work.max_memory is not None:
         most_bytes = min(most_bytes, work.max_memory // (_PANELS_PER_THREAD * work.n_threads))
-    roomy = min(_ROOMY_WIDTH, math.ceil(n_columns / (_ROOMY_PANELS * work.n_threads)))
+    share = math.ceil(n_columns / (_ROOMY_PANELS * work.n_threads))
+    roomy = min(_ROOMY_WIDTH, _ROOMY_BYTES // column_bytes, share)
     preferred = max(panel_bytes // column_bytes, _EFFICIENT_WIDTH, roomy)
     allowed = max(most_bytes // column_bytes, _LEAST_WIDTH)
 
