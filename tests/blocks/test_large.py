@@ -111,6 +111,7 @@ def peak(function):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_memory():
     random = np.random.default_rng(0)
     values = random.standard_normal((1200, 20), "f4") @ random.standard_normal((20, 36000), "f4")
@@ -224,6 +225,7 @@ def test_on_a_cluster_only_thin_matrices_travel(cluster, da, expected, monkeypat
             (lazy / 0).eof.fit()
 
 
+@pytest.mark.slow
 def test_a_worker_is_killed_in_mid_fit(cluster, da, expected, monkeypatch):
     from distributed import Client
 

@@ -89,6 +89,7 @@ def test_filters_give_what_python_gives(da, spans):
     assert not np.allclose(expected, eofx.regression_map(da, series), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_from_fit_to_figures(da, capsys):
     run(
         "fit tas.1.nc tas.2.nc --season DJF -n 2 --negative-at 1:45,-40 -o m.nc --pcs pcs.csv "

@@ -386,6 +386,7 @@ def test_in_python(case):
     assert_allclose(np.ravel(found), np.ravel(case.expected()), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=case_id)
 def test_on_the_command_line(case, capsys):
     assert on_command_line(case.command, case.arguments) is None

@@ -251,6 +251,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_a_loaded_model_on_dask_data_gives_the_same(case, tmp_path):
     field, options = CASES[case]
@@ -367,6 +368,7 @@ def test_standardised_resamples_give_the_intervals_of_plain_fits(
     assert abs(ratio - 1).mean() < most
 
 
+@pytest.mark.slow
 def test_random_halves_are_as_alike_as_on_all_cells_above_a_flat_floor(monkeypatch):
     field = oracle.field(600, np.linspace(-30, 30, 20), np.linspace(0, 60, 30))
     random = np.random.default_rng(0)

@@ -34,7 +34,7 @@ SPECTRA = {
 
 
 @pytest.mark.parametrize("shape", [(700, 1600), (1600, 700), (320, 3300)])
-@pytest.mark.parametrize("dtype", ["f4", "f8", "c8"])
+@pytest.mark.parametrize("dtype", ["f4", "f8", pytest.param("c8", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", SPECTRA)
 def test_eigenvalues_and_vectors(name, dtype, shape):
     da = planted(*shape, SPECTRA[name], dtype)

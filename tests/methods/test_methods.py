@@ -208,6 +208,7 @@ def test_robust_cleans_the_months_that_only_the_climatology_reads():
     assert_array_equal(modes.outliers != 0, spoiled(da)[da.time.dt.season == "JJA"] != 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", [-99, -9999, 1e20, np.inf])
 def test_robust_takes_fill_values_for_outliers(code):
     da = oracle.field(240, lon=np.arange(0, 360, 15), rank=4, dtype="f4")

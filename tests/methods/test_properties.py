@@ -76,6 +76,7 @@ def canonical(patterns):
     )
 
 
+@pytest.mark.slow
 @quick
 @given(fields(), options, changes, st.sampled_from([1, 1e-12, 100]), st.booleans())
 def test_layout_names_and_units_leave_modes_and_signs_alone(da, options, names, factor, gaps):

@@ -304,6 +304,7 @@ def test_gaussian_clouds_seldom_pass_for_regimes(kind):
     assert 0.3 < np.mean(p_values) < 0.7
 
 
+@pytest.mark.slow
 def test_winter_days_of_atlantic_pressure(shared):
     slp = eofx.open(shared / "daily/ncep_slp_daily_north_atlantic_2001-2010.nc")
     modes = eofx.fit(slp, 10, months="DJF")

@@ -27,6 +27,7 @@ def assert_same_modes(modes, clean, rtol):
     assert_allclose(modes.total_variance, clean.total_variance, rtol=rtol)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("name", ["ice", "monthly rain", "daily rain", "daily snow"])
 def test_clean_fields_keep_their_modes(fields, name, standardize):
@@ -37,6 +38,7 @@ def test_clean_fields_keep_their_modes(fields, name, standardize):
     assert_same_modes(modes, clean, rtol=0.05 if standardize else 0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.001, 0.015])
 @pytest.mark.parametrize(
     ("name", "size"), [("ice", 3), ("monthly rain", 40), ("daily rain", 150), ("daily snow", 150)]
@@ -60,6 +62,7 @@ def test_ice_in_open_water_is_an_error_though_it_is_within_bounds(fields):
     assert found[~wrong].mean() < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("drizzle", "filled"), [(0, 0.05), (1e-3, 0.05), (0, 0.13)])
 def test_rain_in_a_desert_is_real_and_fill_values_are_not(drizzle, filled):
     random = np.random.default_rng(0)

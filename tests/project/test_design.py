@@ -80,6 +80,7 @@ def test_a_default_fit_runs_code_in_at_most_22_files(make):
     assert len(ours) <= 22, ours
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RESULTS)
 def test_every_result_prints_plots_and_saves_and_no_name_raises(name, tmp_path):
     result = RESULTS[name]()

@@ -187,6 +187,7 @@ def test_a_cycle_that_nothing_tells_is_refused(days):
         monthly.eof.fit(2, lowpass="4 months").project(raw, average=False)
 
 
+@pytest.mark.slow
 def test_the_daily_nao_follows_that_of_cpc(shared):
     daily = eofx.open(shared / "daily" / "ncep_slp_daily_north_atlantic_2001-2010.nc")
     monthly = eofx.open(shared / "reanalysis" / "ncep_slp_monthly_20N-90N_1948-2025.nc")
