@@ -1,6 +1,7 @@
 """What must not matter, and what must come back, whatever the options."""
 
 import numpy as np
+import pytest
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
