@@ -30,7 +30,7 @@ from eofx.preprocess.weights import CellWeights, RawWeights, balanced, normalise
 
 DEFAULT_MODES = 10
 _COPIES = 3  # of each pattern, on its way from the solver to the result
-_SOLVER_COPIES = 22  # of each mode's series: Lanczos's longest basis, and that of its restart
+_SOLVER_COPIES = 26  # of each mode's series: Lanczos's basis, its restart, and products in transit
 _JOINED_COPIES = 4  # of each pattern of one label of `by`, while all are matched or saved
 _JOINED_STEPS = 40  # and the maps of its climatology, weights and the like
 _SHARE_OF_MODES = 1 / 8  # of all modes, from which they are many

@@ -236,6 +236,7 @@ def test_fits_by_label_and_their_dataset_keep_to_the_budget_that_is_named(wide):
 def test_the_solver_counts_on_a_long_record():
     long = field(n=2400, lat=np.linspace(-60, 60, 20), lon=np.arange(0, 360, 9.0), dtype="f4")
     budget = needed(lambda: unreadable(long).eof.fit(30, max_memory="2MB"))
+    long.eof.fit(30, max_memory=budget)  # the budget does not cover what this imports
     peak, _ = peak_of(lambda: long.eof.fit(30, max_memory=budget))
     assert 2e6 < peak < 1.1 * budget
 
