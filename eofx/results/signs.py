@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from eofx.blocks.matrix import CELLS_AT_A_TIME, adjoint, strips
+from eofx.blocks.matrix import CELLS_AT_A_TIME, TINY, adjoint, strips
 from eofx.coords import region
 from eofx.coords.align import common_values
 from eofx.coords.labels import Space
@@ -170,7 +170,7 @@ def congruence(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np
         first_squares += np.vecdot(ours, ours).real
         second_squares += np.vecdot(theirs, theirs).real
     sizes = np.outer(np.sqrt(first_squares), np.sqrt(second_squares))
-    return products / sizes.clip(1e-300)
+    return products / sizes.clip(TINY)
 
 
 def _on_space(space: Space, other: Decomposition, regrid: bool) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eofx.blocks.matrix import strips
+from eofx.blocks.matrix import CELLS_AT_A_TIME, strips
 from eofx.linalg.svd import Svd
 from eofx.preprocess.data_matrix import DataMatrix
 from eofx.results.models import patterns
@@ -21,7 +21,6 @@ from eofx.results.models.observed import Observed
 _DRAWS = 300  # of each record
 _ROTATED_DRAWS = 80  # each of which has to be rotated on the grid
 _PAIRS = 900
-_CELLS_AT_A_TIME = 2**14
 _BEST = {"pattern_correlation": 1.0, "rms_difference": 0.0}
 
 Scores = dict[str, np.ndarray]  # each over (pairs, modes)
@@ -42,7 +41,7 @@ class Units(NamedTuple):
         # A QR, some cells at a time. The last column is the uniform map in its basis.
         size = len(climate.directions)
         triangle = np.empty((0, size + 1))
-        for cells in strips(len(observed.roots), _CELLS_AT_A_TIME):
+        for cells in strips(len(observed.roots), CELLS_AT_A_TIME):
             maps = [climate.directions[:, cells] * observed.scale[cells], observed.roots[cells]]
             triangle = np.linalg.qr(np.vstack([triangle, np.vstack(maps).T])).R
         triangle = triangle[:size]
